@@ -67,7 +67,8 @@ impl<'a> Decimal<'a> {
         let kept = (self.whole.len() as i64 + power).max(0) as usize;
         let (whole, whole_lost) = self.whole.split_at(kept.min(self.whole.len()));
         let (fraction, fraction_lost) = self.fraction.split_at((kept - whole.len()).min(self.fraction.len()));
-        let append = |size: u64, digit: &u8| size.checked_mul(10)?.checked_add(u64::from(digit - b'0'));
+        // Whatever is too large to take another digit would also be too large for the result.
+        let append = |size: u64, digit: &u8| (size < u64::MAX / 10).then(|| size * 10 + u64::from(digit - b'0'));
         let mut size = fraction.iter().try_fold(whole.iter().try_fold(0, append)?, append)?;
         let exact = whole_lost.iter().chain(fraction_lost).all(|digit| *digit == b'0');
         let zeros = power - self.fraction.len() as i64;

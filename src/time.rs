@@ -118,7 +118,9 @@ fn iso(text: &[u8]) -> Option<Moment> {
     }
     let pieces = Pieces::parse(text).ok()?;
     let datetime = pieces.date().to_datetime(pieces.time().unwrap_or(civil::Time::midnight()));
-    match (pieces.to_numeric_offset(), pieces.to_time_zone().ok()?) {
+    // Asking for the zone opens the database of zones, even where none is named.
+    let zone = if pieces.time_zone_annotation().is_some() { pieces.to_time_zone().ok()? } else { None };
+    match (pieces.to_numeric_offset(), zone) {
         (None, Some(zone)) => Some(Moment::Instant(Moment::of(datetime, None).instant(&zone))),
         (offset, _) => Some(Moment::of(datetime, offset)),
     }

@@ -82,10 +82,14 @@ impl<'a> Relation<'a> {
         self.each(self.table.key.iter().copied(), " and ", |_, column| format!("{a}.{column} = {b}.{column}"))
     }
 
-    /// Says that a staged row is a real one, and not a note of a deletion or of an absent list.
+    /// The column that is set where a staged row is only a note of a deletion or of an absent list.
+    pub fn note(&self) -> Option<Extra> {
+        [Extra::Gone, Extra::Kept].into_iter().find(|extra| self.has(*extra))
+    }
+
+    /// Says that a staged row is no note.
     pub fn is_row(&self, alias: &str) -> String {
-        let note = [Extra::Gone, Extra::Kept].into_iter().find(|extra| self.has(*extra));
-        note.map_or("true".to_owned(), |extra| format!("{alias}.{} is null", extra.name()))
+        self.note().map_or("true".to_owned(), |extra| format!("{alias}.{} is null", extra.name()))
     }
 
     /// Says that a stored row is not a closed version.

@@ -3,8 +3,10 @@
 mod tree;
 
 use std::borrow::Cow;
+use std::sync::LazyLock;
 
 use jiter::{Jiter, JiterError, JiterErrorType, JsonErrorType, Peek};
+use memchr::memmem::Finder;
 
 pub use tree::Json;
 
@@ -62,14 +64,17 @@ pub fn array<T: AsRef<[u8]>>(values: impl IntoIterator<Item = T>) -> Vec<u8> {
 /// The replacement has the same length, so that positions hold in both texts, and it later becomes
 /// U+FFFD just as a real NUL does.
 pub fn mend_surrogates(text: &[u8]) -> Option<Vec<u8>> {
+    static UNIT_ESCAPE: LazyLock<Finder> = LazyLock::new(|| Finder::new(b"\\u"));
     let unit = |at: usize| {
         let hex = text.get(at..at + 6)?.strip_prefix(b"\\u")?;
         u16::from_str_radix(std::str::from_utf8(hex).ok()?, 16).ok()
     };
     let (mut mended, mut at) = (None, 0);
-    while let Some(found) = text.get(at..).and_then(|rest| memchr::memchr(b'\\', rest)) {
+    while let Some(found) = text.get(at..).and_then(|rest| UNIT_ESCAPE.find(rest)) {
         at += found;
+        let is_itself_escaped = text[..at].iter().rev().take_while(|byte| **byte == b'\\').count() % 2 == 1;
         at += match (unit(at), unit(at + 6)) {
+            _ if is_itself_escaped => 2,
             (Some(0xD800..0xDC00), Some(0xDC00..0xE000)) => 12,
             (Some(0xD800..0xE000), _) => {
                 mended.get_or_insert_with(|| text.to_vec())[at + 2..at + 6].fill(b'0');

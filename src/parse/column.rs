@@ -50,11 +50,11 @@ impl ColumnMap {
     }
 
     /// Writes the field. With `may_be_absent`, `required` is left to be judged on the merged row.
-    #[inline]
+    #[inline(always)]
     pub fn write(
         &self,
         column: &Column,
-        slot: Slot,
+        slot: &Slot,
         may_be_absent: bool,
         out: &mut Buffer,
     ) -> Result<(), Cow<'static, str>> {
@@ -70,7 +70,7 @@ impl ColumnMap {
         }
         let field = &out.bytes[start..];
         if field == NULL {
-            let excused = !column.required || (may_be_absent && !self.in_key && slot == Slot::Absent);
+            let excused = !column.required || (may_be_absent && !self.in_key && *slot == Slot::Absent);
             return if excused {
                 Ok(())
             } else {
@@ -86,14 +86,14 @@ impl ColumnMap {
     }
 
     /// Whether the slot would be written as NULL.
-    pub fn is_null(&self, slot: Slot) -> bool {
+    pub fn is_null(&self, slot: &Slot) -> bool {
         match slot {
             Slot::Absent => self.default == NULL,
             Slot::Value(raw @ b"\"\"") => {
                 let mut out = Buffer::default();
                 self.codec.encode(raw, &mut out).is_ok() && out.bytes == NULL
             }
-            _ => slot == Slot::Null,
+            _ => *slot == Slot::Null,
         }
     }
 }

@@ -35,22 +35,24 @@ pub struct Walk<'a> {
 
 #[derive(Default)]
 struct Instances<'a> {
+    /// The slots of each.
+    width: usize,
     slots: Vec<Slot<'a>>,
     /// Each member's quoted name under `.*`; none for one that a later repeat of its name replaced.
     names: Vec<Option<&'a [u8]>>,
 }
 
-/// The member names met at one node, in the order met. Records mostly repeat that order, so the
+/// The member names met at one node, as written and in the order met. Records mostly repeat that order, so the
 /// next name is found by one comparison.
 #[derive(Default)]
 struct Names {
-    order: Vec<(Box<str>, Option<NodeId>)>,
-    positions: HashMap<Box<str>, usize>,
+    order: Vec<(Box<[u8]>, Option<NodeId>)>,
+    positions: HashMap<Box<[u8]>, usize>,
 }
 
 impl Names {
     #[inline]
-    fn find(&mut self, name: &str, expected: &mut usize, node: &Node) -> Option<NodeId> {
+    fn find(&mut self, name: &[u8], expected: &mut usize, node: &Node) -> Option<NodeId> {
         let position = match self.order.get(*expected) {
             Some((known, _)) if **known == *name => *expected,
             _ => match self.positions.get(name) {
@@ -63,8 +65,9 @@ impl Names {
     }
 
     #[cold]
-    fn learn(&mut self, name: &str, expected: &mut usize, node: &Node) -> Option<NodeId> {
-        let child = node.fields.iter().find(|(field, _)| field == name).map(|(_, child)| *child);
+    fn learn(&mut self, name: &[u8], expected: &mut usize, node: &Node) -> Option<NodeId> {
+        let decoded = unescape(name);
+        let child = node.fields.iter().find(|(field, _)| *field == decoded).map(|(_, child)| *child);
         if self.order.len() < MAX_NAMES {
             self.positions.insert(name.into(), self.order.len());
             self.order.push((name.into(), child));
@@ -74,9 +77,13 @@ impl Names {
     }
 }
 
+fn unescape(name: &[u8]) -> String {
+    String::from_utf8_lossy(&json::unquote(&[b"\"", name, b"\""].concat())).into_owned()
+}
+
 impl<'a> Walk<'a> {
     pub fn new(map: &'a Map) -> Self {
-        let scopes = map.scopes.iter().map(|_| Instances::default()).collect();
+        let scopes = map.scopes.iter().map(|scope| Instances { width: scope.width, ..Instances::default() }).collect();
         Self { map, scopes, names: map.nodes.iter().map(|_| Names::default()).collect(), elements: 0 }
     }
 
@@ -101,14 +108,15 @@ impl<'a> Walk<'a> {
 
     /// `at` holds the current instance of each scope.
     #[inline]
-    pub fn slot(&self, scope: usize, slot: usize, at: &[usize]) -> Slot<'a> {
-        self.scopes[scope].slots[at[scope] * self.map.scopes[scope].width + slot]
+    pub fn slot(&self, scope: usize, slot: usize, at: &[usize]) -> &Slot<'a> {
+        let Instances { slots, width, .. } = &self.scopes[scope];
+        &slots[at[scope] * width + slot]
     }
 
     /// The value at a place in the record itself.
     pub fn value(&self, place: Place) -> Option<&'a [u8]> {
         let Place::Slot { scope: 0, slot } = place else { return None };
-        if let Slot::Value(raw) = self.slot(0, slot, &[0]) { Some(raw) } else { None }
+        if let Slot::Value(raw) = *self.slot(0, slot, &[0]) { Some(raw) } else { None }
     }
 
     pub fn name(&self, scope: usize, instance: usize) -> Option<&'a [u8]> {
@@ -133,7 +141,9 @@ impl<'a> Walk<'a> {
             let object = node.path.to_string();
             let unmapped = names.order.iter().filter(|(_, child)| child.is_none());
             fields.unmapped.extend(
-                unmapped.map(|(name, _)| (object.clone(), Step::Field(name.replace('\0', "\u{fffd}")).to_string())),
+                unmapped.map(|(name, _)| {
+                    (object.clone(), Step::Field(unescape(name).replace('\0', "\u{fffd}")).to_string())
+                }),
             );
             fields.opened.insert(object);
         }
@@ -224,7 +234,7 @@ impl<'a> Walk<'a> {
     fn members(&mut self, id: NodeId, reader: &mut Jiter<'a>, base: usize) -> Result<(), JiterError> {
         let node = &self.map.nodes[id];
         let mut expected = 0;
-        let mut next = reader.known_object()?;
+        let mut next = reader.next_object_bytes()?;
         while let Some(name) = next {
             let child = self.names[id].find(name, &mut expected, node);
             let peek = reader.peek()?;
@@ -232,7 +242,7 @@ impl<'a> Walk<'a> {
                 Some(child) => self.visit(child, reader, peek, base)?,
                 None => reader.known_skip(peek)?,
             }
-            next = reader.next_key()?;
+            next = reader.next_key_bytes()?;
         }
         Ok(())
     }
@@ -300,13 +310,13 @@ impl<'a> Walk<'a> {
     }
 
     fn count(&self, scope: usize) -> usize {
-        self.scopes[scope].slots.len() / self.map.scopes[scope].width
+        self.scopes[scope].slots.len() / self.scopes[scope].width
     }
 
     fn open_instance(&mut self, scope: usize) -> usize {
-        let slots = &mut self.scopes[scope].slots;
+        let Instances { slots, width, .. } = &mut self.scopes[scope];
         let base = slots.len();
-        slots.resize(base + self.map.scopes[scope].width, Slot::Absent);
+        slots.resize(base + *width, Slot::Absent);
         base
     }
 

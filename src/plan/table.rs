@@ -83,6 +83,11 @@ pub enum Check {
 }
 
 impl Table {
+    /// How full its pages are made, in percent. A row that can be updated within its page touches no index.
+    pub fn fill_factor(&self) -> u8 {
+        if self.is_keyed() && matches!(self.mode, Mode::Merge | Mode::Replace) { 95 } else { 100 }
+    }
+
     pub fn is_keyed(&self) -> bool {
         !self.key.is_empty()
     }

@@ -17,12 +17,19 @@ use crate::error::{Error, Kind, Result};
 /// How long an outage is waited out. With the last attempt's own timeout, under 30 s.
 const PATIENCE: Duration = Duration::from_secs(18);
 
+/// What a new session costs beyond connecting, since its caches are cold.
+const WARMING_UP: Duration = Duration::from_millis(8);
+
 #[derive(Clone)]
 pub struct Database(Arc<Pool>);
 
 struct Pool {
     target: Target,
     idle: Mutex<Vec<PgConnection>>,
+    /// A permit for each connection that has become idle, so that those who wait get them in turn.
+    returned: Semaphore,
+    /// How much more waiting for busy connections is cheaper than opening another.
+    worth_waiting: Mutex<Duration>,
     ordinary: Arc<Semaphore>,
     /// For leases, which must be renewed however busy the others are.
     reserved: Arc<Semaphore>,
@@ -41,11 +48,39 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
+impl Pool {
+    /// A small run gets by on one connection, while work that keeps waiting soon has more.
+    async fn reuse(&self) -> Option<PgConnection> {
+        let allowed = *lock(&self.worth_waiting);
+        let turn = match self.returned.try_acquire() {
+            Err(_) if !allowed.is_zero() => {
+                let began = Instant::now();
+                let turn = tokio::time::timeout(allowed, self.returned.acquire()).await;
+                let mut left = lock(&self.worth_waiting);
+                *left = left.saturating_sub(began.elapsed());
+                turn.ok()?.ok()
+            }
+            turn => turn.ok(),
+        };
+        turn?.forget();
+        lock(&self.idle).pop()
+    }
+
+    async fn open(&self) -> Result<PgConnection> {
+        let began = Instant::now();
+        let connection = self.target.connect().await?;
+        *lock(&self.worth_waiting) = began.elapsed().min(Duration::from_millis(250)) + WARMING_UP;
+        Ok(connection)
+    }
+}
+
 impl Database {
     pub fn new(target: Target, max_connections: usize) -> Self {
         Self(Arc::new(Pool {
             target,
             idle: Mutex::default(),
+            returned: Semaphore::new(0),
+            worth_waiting: Mutex::default(),
             ordinary: Arc::new(Semaphore::new(max_connections.max(2) - 1)),
             reserved: Arc::new(Semaphore::new(1)),
             down_since: Mutex::default(),
@@ -66,10 +101,9 @@ impl Database {
 
     async fn take(&self, permits: &Arc<Semaphore>) -> Result<Connection> {
         let permit = permits.clone().acquire_owned().await.map_err(Error::failed)?;
-        let idle = lock(&self.0.idle).pop();
-        let inner = match idle {
+        let inner = match self.0.reuse().await {
             Some(connection) => connection,
-            None => self.0.target.connect().await?,
+            None => self.0.open().await?,
         };
         Ok(Connection { inner: Some(inner), pool: self.0.clone(), busy: false, in_transaction: false, _permit: permit })
     }
@@ -182,6 +216,7 @@ impl Drop for Connection {
     fn drop(&mut self) {
         if !self.busy && !self.in_transaction {
             lock(&self.pool.idle).extend(self.inner.take());
+            self.pool.returned.add_permits(1);
         }
     }
 }

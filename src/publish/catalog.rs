@@ -3,8 +3,9 @@
 use serde::Deserialize;
 
 use crate::error::Result;
-use crate::plan::Pipeline;
-use crate::postgres::Database;
+use crate::plan::{Pipeline, Table};
+use crate::postgres::{Database, Outcome};
+use crate::state::Store;
 
 pub struct Catalog {
     /// In the order of the pipeline's tables.
@@ -42,13 +43,24 @@ pub(super) struct StoredIndex {
 
 impl Catalog {
     pub async fn read(database: &Database, pipeline: &Pipeline) -> Result<Self> {
+        let store = Store { database: database.clone(), schema: pipeline.schema.as_str().into() };
+        Ok(Self::of(pipeline, &store.transaction(&Self::sql(&store, pipeline)).await?))
+    }
+
+    pub fn sql(store: &Store, pipeline: &Pipeline) -> String {
         let names: Vec<_> = pipeline.tables.iter().map(|table| table.name.as_str()).collect();
-        let store = crate::state::Store { database: database.clone(), schema: pipeline.schema.as_str().into() };
-        let outcomes = store.run(include_str!("catalog.sql"), &[&pipeline.schema, &names]).await?;
-        let find =
-            |name: &&str| outcomes[0].rows.iter().find(|row| row.get(0) == Some(name)).and_then(|row| row.json(1));
+        store.sql(include_str!("catalog.sql"), &[&pipeline.schema, &names])
+    }
+
+    /// `outcomes` are those of `sql`.
+    pub fn of(pipeline: &Pipeline, outcomes: &[Outcome]) -> Self {
+        let find = |table: &Table| outcomes[0].rows.iter().find(|row| row.get(0) == Some(&table.name))?.json(1);
         let settings = outcomes[1].rows.first().cloned().unwrap_or_default();
-        Ok(Self { tables: names.iter().map(find).collect(), is_replicated: settings.flag(0), role: settings.text(1) })
+        Self {
+            tables: pipeline.tables.iter().map(find).collect(),
+            is_replicated: settings.flag(0),
+            role: settings.text(1),
+        }
     }
 
     /// Whether each table exists.

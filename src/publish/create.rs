@@ -35,8 +35,8 @@ impl Publisher<'_> {
     /// For a stage that cannot become the table: it is unlogged, since a publication would have
     /// replicated its rows before they were audited.
     pub(super) fn create_empty(&self, script: &mut Script, n: usize) {
-        let Relation { stage, target, .. } = &self.relations[n];
-        script.push(format!("create table {target} (like {stage})"));
+        let Relation { table, stage, target, .. } = &self.relations[n];
+        script.push(format!("create table {target} (like {stage}) with (fillfactor = {})", table.fill_factor()));
         self.finish_table(script, n, false);
     }
 
@@ -135,6 +135,10 @@ pub fn describe_creation(pipeline: &Pipeline, table: &Table) -> Vec<String> {
     let own = table.columns.iter().map(|column| format!("{} {}", identifier(&column.name), column.kind));
     let ours = layout::stored_extras(pipeline, table).into_iter().map(|(name, kind)| format!("{name} {kind}"));
     let key = table.is_keyed().then(|| format!("primary key ({})", quoted(&primary_key(table))));
-    let create = format!("create table {target} (\n    {}\n)", text::join(own.chain(ours).chain(key), ",\n    "));
+    let create = format!(
+        "create table {target} (\n    {}\n) with (fillfactor = {})",
+        text::join(own.chain(ours).chain(key), ",\n    "),
+        table.fill_factor()
+    );
     [create].into_iter().chain(indexes(table).iter().map(|index| index.sql(&target))).collect()
 }

@@ -222,8 +222,7 @@ impl Publisher<'_> {
     }
 }
 
-/// Gives the absent fields of partial rows their stored values, so that audits and the merge see whole rows.
-pub fn fill_absent(relation: &Relation) -> Option<String> {
+pub fn fill_absent_sql(relation: &Relation) -> Option<String> {
     let values: Vec<_> = relation.table.value_columns().map(|(position, _)| position).collect();
     let fills = relation.each(values.iter().copied(), ", ", |n, column| {
         format!("{column} = case get_bit(s._absent, {}) when 1 then t.{column} else s.{column} end", values[n])

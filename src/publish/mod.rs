@@ -130,7 +130,7 @@ impl<'a> Publisher<'a> {
             .collect()
     }
 
-    /// Checks that the stage is whole. None if a table has been created since `catalog` was read.
+    /// Checks that the stage is whole, and gives it statistics. None if a table has been created since `catalog` was read.
     pub async fn begin(
         connection: &mut Connection,
         store: &'a Store,
@@ -152,16 +152,20 @@ impl<'a> Publisher<'a> {
             let is_empty =
                 if is_stored { format!("not exists (select from {})", relation.target) } else { "true".to_owned() };
             let (table, key) = (exists(relation.table.name.clone()), exists(create::key_name(relation.table, None)));
-            format!(
-                "select count(*), count(*) filter (where {}), {table}, {is_empty}, {key} from {} s",
-                relation.is_row("s"),
-                relation.stage
-            )
+            // Postgres computes an aggregate that is named twice only once.
+            let rows =
+                relation.note().map_or("count(*)".to_owned(), |note| format!("count(*) - count({})", note.name()));
+            format!("select count(*), {rows}, {table}, {is_empty}, {key} from {}", relation.stage)
         });
         let root = pipeline.root_table().map(|table| &table.name);
         let last = store
             .sql("select clock_timestamp(), exists (select from _apiloader_deleted where table_name = $1)", &[&root]);
-        let outcomes = connection.run(&text::join(standing.chain([last]), ";\n")).await?;
+        let is_queried = !pipeline.audits.is_empty() || catalog.stored().contains(&true);
+        let statistics = relations.iter().filter(|_| is_queried).map(|relation| {
+            let columns = create::join_columns(relation).chain(["_delivery".to_owned()]);
+            format!("analyze {} ({})", relation.stage, text::join(columns, ", "))
+        });
+        let outcomes = connection.run(&text::join(standing.chain([last]).chain(statistics), ";\n")).await?;
         let mut rows = outcomes.into_iter().map(|mut outcome| outcome.rows.pop().unwrap_or_default());
         let mut tables = Vec::new();
         for ((staged, was_stored), row) in load.tables.iter().zip(catalog.stored()).zip(rows.by_ref()) {
@@ -214,18 +218,12 @@ impl<'a> Publisher<'a> {
         Ok(())
     }
 
-    /// Readies the stage for audits and the merge: statistics, and stored values for absent fields.
-    pub async fn prepare(&self, connection: &mut Connection) -> Result<()> {
+    /// Gives absent fields their stored values, so that audits and the merge see whole rows.
+    pub async fn fill_absent(&self, connection: &mut Connection) -> Result<()> {
         let mut script = Script::default();
-        let is_queried = !self.pipeline.audits.is_empty() || self.tables.iter().any(|table| !table.is_empty);
-        for (relation, standing) in self.relations.iter().zip(&self.tables).filter(|_| is_queried) {
-            script.push(format!(
-                "analyze {} ({})",
-                relation.stage,
-                text::join(create::join_columns(relation).chain(["_delivery".to_owned()]), ", ")
-            ));
+        for (relation, standing) in self.relations.iter().zip(&self.tables) {
             if relation.has(Extra::Absent) && !standing.is_empty {
-                merge::fill_absent(relation).into_iter().for_each(|statement| script.push(statement));
+                merge::fill_absent_sql(relation).into_iter().for_each(|statement| script.push(statement));
             }
         }
         script.run(connection, &mut []).await.map(drop)

@@ -20,7 +20,8 @@ use crate::postgres::qualified;
 use crate::publish::Catalog;
 use crate::read::Client;
 use crate::state::held::{self, Tally};
-use crate::state::{backfills, pipelines, runs};
+use crate::state::pipelines::{self, Remembered};
+use crate::state::{backfills, runs};
 use crate::write::{self, Writer, Written};
 use crate::{alert, text};
 
@@ -28,8 +29,9 @@ impl Run<'_> {
     /// `client` is being made meanwhile.
     pub(super) async fn execute(&mut self, client: AbortOnDropHandle<Result<Client>>) -> Result<()> {
         let Self { store, pipeline, .. } = *self;
-        let (remembered, catalog) =
-            tokio::try_join!(pipelines::recall(store, &pipeline.name), Catalog::read(&store.database, pipeline))?;
+        let questions = [pipelines::recall_sql(store, &pipeline.name), Catalog::sql(store, pipeline)];
+        let answers = store.transaction(&questions.join(";\n")).await?;
+        let (remembered, catalog) = (Remembered::of(&answers[0]), Catalog::of(pipeline, &answers[1..]));
         self.report.watermark = remembered.watermark.as_ref().and_then(|watermark| watermark.print(pipeline));
         if remembered.has_undelivered_alerts && !self.command.is_dry_run() {
             alert::send_undelivered(pipeline, store).await?.into_iter().for_each(|warning| self.report.warn(warning));

@@ -85,7 +85,7 @@ impl Run<'_> {
         if self.command.is_dry_run() {
             publisher.use_copies(&mut connection, &tables.evolution).await?;
         }
-        publisher.prepare(&mut connection).await?;
+        publisher.fill_absent(&mut connection).await?;
 
         let known: Fields = fields.and_then(|row| row.json(0)).unwrap_or_default();
         let mut findings = self.audit_stage(&mut connection, &publisher, load, &known).await?;

@@ -25,7 +25,7 @@ pub fn margin(limit: &RateLimit) -> Duration {
     (limit.period / 100 + Duration::from_millis(20)).min(limit.period / 25)
 }
 
-/// `limits` are the API's and the pipeline's own, each under the name of its log.
+/// `limits` are the API's and the pipeline's own, each under the name of its log. There is at least one.
 pub async fn ask(store: &Store, api: &str, limits: &[(String, RateLimit)]) -> Result<Turn> {
     // The send `back` places earlier must lie at least `gap` in the past.
     let rules = limits.iter().flat_map(|(name, limit)| {
@@ -33,8 +33,8 @@ pub async fn ask(store: &Store, api: &str, limits: &[(String, RateLimit)]) -> Re
         [(limit.quota, limit.period + margin(limit)), (limit.burst, pace)]
             .map(|(back, gap)| store.sql("($1, $2, $3)", &[name, &back, &time::micros(gap)]))
     });
-    let rules = Sql(text::join(rules.chain(["(null, 0, 0)".to_owned()]), ", "));
-    let turn = Sql(if limits.is_empty() { String::new() } else { store.take_turn(&format!("limiter {api}")) });
+    let rules = Sql(text::join(rules, ", "));
+    let turn = Sql(store.take_turn(&format!("limiter {api}")));
     let row = store
         .query_one(include_str!("sql/take_turn.sql"), &[&turn, &api, &rules, &time::micros(HORIZON)])
         .await?
@@ -45,6 +45,12 @@ pub async fn ask(store: &Store, api: &str, limits: &[(String, RateLimit)]) -> Re
         () if wait > HORIZON => Turn::Later(wait - HORIZON / 2),
         () => Turn::Granted(wait),
     })
+}
+
+pub async fn pause_left(store: &Store, api: &str) -> Result<Duration> {
+    let sql =
+        "select until - (extract(epoch from clock_timestamp()) * 1e6)::bigint from _apiloader_pauses where api = $1";
+    Ok(time::duration(store.query_one(sql, &[&api]).await?.and_then(|row| row.int(0)).unwrap_or(0)))
 }
 
 pub async fn pause(store: &Store, api: &str, length: Duration) -> Result<()> {

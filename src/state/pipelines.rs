@@ -6,6 +6,7 @@ use super::watermarks::Watermark;
 use super::{Store, json};
 use crate::error::Result;
 use crate::flow::Fields;
+use crate::postgres::Outcome;
 use crate::time::Micros;
 
 #[derive(Default)]
@@ -27,6 +28,10 @@ pub struct Remembered {
 }
 
 pub async fn recall(store: &Store, pipeline: &str) -> Result<Remembered> {
+    Ok(Remembered::of(&store.transaction(&recall_sql(store, pipeline)).await?[0]))
+}
+
+pub fn recall_sql(store: &Store, pipeline: &str) -> String {
     let sql = "select identity, generation, fields,
             exists (select from _apiloader_watermarks where pipeline = $1) or exists (select from _apiloader_backfills where pipeline = $1),
             b.id is not null, least(b.until, b.cap),
@@ -37,19 +42,26 @@ pub async fn recall(store: &Store, pipeline: &str) -> Result<Remembered> {
             select value, position, updated_at from _apiloader_watermarks where pipeline = $1 order by value limit 1
         ) w on true left join _apiloader_pipelines p on p.pipeline = $1
         left join _apiloader_backfills b on b.pipeline = $1 and b.name = 'first' and b.finished_at is null and not b.is_repeat";
-    let row = store.query_one(sql, &[&pipeline]).await?.unwrap_or_default();
-    Ok(Remembered {
-        identity: row.json(0).unwrap_or_default(),
-        generation: row.int(1).unwrap_or(0),
-        fields: row.json(2).unwrap_or_default(),
-        has_state: row.flag(3),
-        backfilling_until: row.flag(4).then(|| row.int(5)),
-        is_backfill_undated: row.flag(12),
-        has_published: row.flag(8),
-        watermark: row.get(11).map(|_| Watermark::read(&row, 9)),
-        has_retries: row.flag(6),
-        has_undelivered_alerts: row.flag(7),
-    })
+    store.sql(sql, &[&pipeline])
+}
+
+impl Remembered {
+    /// `outcome` is that of `recall_sql`.
+    pub fn of(outcome: &Outcome) -> Self {
+        let row = outcome.rows.first().cloned().unwrap_or_default();
+        Self {
+            identity: row.json(0).unwrap_or_default(),
+            generation: row.int(1).unwrap_or(0),
+            fields: row.json(2).unwrap_or_default(),
+            has_state: row.flag(3),
+            backfilling_until: row.flag(4).then(|| row.int(5)),
+            is_backfill_undated: row.flag(12),
+            has_published: row.flag(8),
+            watermark: row.get(11).map(|_| Watermark::read(&row, 9)),
+            has_retries: row.flag(6),
+            has_undelivered_alerts: row.flag(7),
+        }
+    }
 }
 
 /// Outdates the hashes of the pipeline's stored records, and returns the new generation.

@@ -176,9 +176,10 @@ fn create(relation: &Relation, durable: bool) -> String {
         .map(|(n, column)| format!("{} {}{}", identifier(&column.name), column.kind, constraint(n)));
     let columns =
         text::join(own.chain(extras.iter().map(|extra| format!("{} {}", extra.name(), extra.column().1))), ", ");
+    let (persistence, fill) = if durable { ("", table.fill_factor()) } else { ("unlogged", 100) };
     // Autovacuum would gain nothing, and hold up dropping the table.
     format!(
-        "drop table if exists {stage}; create {} table {stage} ({columns}) with (autovacuum_enabled = false)",
-        if durable { "" } else { "unlogged" }
+        "drop table if exists {stage};
+        create {persistence} table {stage} ({columns}) with (autovacuum_enabled = false, fillfactor = {fill})"
     )
 }

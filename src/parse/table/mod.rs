@@ -65,8 +65,8 @@ pub struct Output {
     /// Where the last row has its `_hash`.
     pub hash_at: usize,
     repeats_a_key: bool,
-    /// For each column, and then each list: whether it was ever there, and whether ever not.
-    seen: Vec<[bool; 2]>,
+    /// For each column, and then each list.
+    seen: Vec<Seen>,
     /// The current instance of each scope, and its position in its list.
     at: Vec<usize>,
     positions: Vec<usize>,
@@ -75,8 +75,21 @@ pub struct Output {
     absent: Vec<bool>,
     /// The current record's rows, by the hash of their key.
     keys: Vec<(u64, Range<usize>)>,
-    computed: Vec<u8>,
     computed_from_part: bool,
+}
+
+/// Whether a field was ever there, and whether ever not.
+#[derive(Clone, Copy, Default)]
+struct Seen {
+    present: bool,
+    absent: bool,
+}
+
+impl Seen {
+    fn note(&mut self, is_absent: bool) {
+        self.present |= !is_absent;
+        self.absent |= is_absent;
+    }
 }
 
 /// The flags beside each list that a table fans out over, with that list.
@@ -116,7 +129,7 @@ impl TableMap {
         let scopes = vec![0; map.scopes.len()];
         Output {
             buffer: Buffer { bytes: Vec::with_capacity(capacity), replaced: 0 },
-            seen: vec![[false; 2]; self.columns.len() + self.descent.len()],
+            seen: vec![Seen::default(); self.columns.len() + self.descent.len()],
             absent: vec![false; self.columns.len()],
             starts: vec![0; self.columns.len() + 1],
             positions: scopes.clone(),
@@ -132,7 +145,7 @@ impl TableMap {
     pub fn finish(&self, table: &Table, map: &Map, output: Output, fields: &mut Fields) -> Rows {
         let aliases = table.columns.iter().map(|column| column.alias());
         let lists = self.descent.iter().map(|scope| Some(&map.nodes[map.scopes[*scope].element].path));
-        for (path, [present, absent]) in aliases.chain(lists).zip(output.seen) {
+        for (path, Seen { present, absent }) in aliases.chain(lists).zip(output.seen) {
             fields.present.extend(path.filter(|_| present).map(Alias::to_string));
             fields.absent.extend(path.filter(|_| absent).map(Alias::to_string));
         }

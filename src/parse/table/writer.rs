@@ -1,7 +1,7 @@
 //! One table's rows from a walked record.
 
+use std::borrow::Cow;
 use std::collections::HashSet;
-use std::io::Write;
 
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
@@ -12,7 +12,7 @@ use crate::parse::walk::{Slot, Walk};
 use crate::plan::layout::Extra;
 use crate::plan::map::{Map, Place};
 use crate::plan::path::Step;
-use crate::plan::template::{self};
+use crate::plan::template;
 use crate::plan::{Pipeline, Role, Source, Table};
 use crate::text;
 
@@ -20,7 +20,7 @@ use crate::text;
 const MAX_INDEXED_BYTES: usize = 2600;
 
 #[cold]
-fn invalid(table: &Table, position: usize, slot: Slot, why: &str) -> Fault {
+fn invalid(table: &Table, position: usize, slot: &Slot, why: &str) -> Fault {
     let value = match slot {
         Slot::Value(raw) | Slot::Misshapen(raw) => text::excerpt(raw, 80),
         Slot::Absent => "an absent field".to_owned(),
@@ -55,8 +55,7 @@ impl<'a> RowWriter<'_, 'a> {
 
     fn has_null_key(&mut self) -> Result<bool, Fault> {
         for &position in &self.table.key {
-            let slot = self.slot(position)?.unwrap_or(Slot::Value(&self.out.computed));
-            if !self.layout.columns[position].is_null(slot) {
+            if !self.with_value(position, |this, slot| this.layout.columns[position].is_null(slot))? {
                 return Ok(false);
             }
         }
@@ -66,8 +65,8 @@ impl<'a> RowWriter<'_, 'a> {
     fn fan_out(&mut self, depth: usize) -> Result<(), Fault> {
         let Some(&scope) = self.layout.descent.get(depth) else { return self.row() };
         self.check_signs(depth)?;
-        let slot = self.walk.slot(self.map.scopes[scope].parent, self.map.scopes[scope].slot, &self.out.at);
-        self.out.seen[self.layout.columns.len() + depth][usize::from(slot == Slot::Absent)] = true;
+        let slot = *self.walk.slot(self.map.scopes[scope].parent, self.map.scopes[scope].slot, &self.out.at);
+        self.out.seen[self.layout.columns.len() + depth].note(matches!(slot, Slot::Absent));
         match slot {
             Slot::Instances(first, end) => {
                 (first..end).filter(|instance| !self.walk.is_replaced(scope, *instance)).try_for_each(|instance| {
@@ -111,48 +110,45 @@ impl<'a> RowWriter<'_, 'a> {
         Ok(())
     }
 
-    /// None if the value is in `computed`.
+    /// Hands a column's value to `take`. Slots go by reference, since copying one stalls the processor.
     #[inline(always)]
-    fn slot(&mut self, position: usize) -> Result<Option<Slot<'a>>, Fault> {
-        match self.layout.columns[position].place {
-            Some(Place::Slot { scope, slot }) => Ok(Some(self.walk.slot(scope, slot, &self.out.at))),
-            Some(Place::Name { scope }) => Ok(self.walk.name(scope, self.out.at[scope]).map(Slot::Value)),
-            Some(Place::Position { scope }) => {
-                self.out.computed.clear();
-                let _ = write!(self.out.computed, "{}", self.out.positions[scope]);
-                Ok(None)
-            }
-            None => self.evaluate(position),
+    fn with_value<T>(&mut self, position: usize, take: impl Fn(&mut Self, &Slot) -> T) -> Result<T, Fault> {
+        let walk = self.walk;
+        if let Some(Place::Slot { scope, slot }) = self.layout.columns[position].place {
+            return Ok(take(self, walk.slot(scope, slot, &self.out.at)));
         }
+        let slot = |text| if text == b"null" { Slot::Null } else { Slot::Value(text) };
+        let text = self.derive(position)?;
+        Ok(take(self, &text.as_deref().map_or(Slot::Absent, slot)))
     }
 
+    /// The JSON of a column that is no field of the record. None if it is absent.
     #[inline(never)]
-    fn evaluate(&mut self, position: usize) -> Result<Option<Slot<'a>>, Fault> {
+    fn derive(&mut self, position: usize) -> Result<Option<Cow<'a, [u8]>>, Fault> {
         let column = &self.table.columns[position];
-        let (Source::Expression(expression), Some(vars)) = (&column.source, &self.delivery.vars) else {
-            return Ok(Some(Slot::Null));
+        let (expression, vars) = match (self.layout.columns[position].place, &column.source, &self.delivery.vars) {
+            (Some(Place::Name { scope }), ..) => return Ok(self.walk.name(scope, self.out.at[scope]).map(Cow::from)),
+            (Some(Place::Position { scope }), ..) => {
+                return Ok(Some(self.out.positions[scope].to_string().into_bytes().into()));
+            }
+            (_, Source::Expression(expression), Some(vars)) => (expression, vars),
+            _ => return Ok(None),
         };
         let (value, missed) = template::noting_absence(|| expression.evaluate(vars));
         // Computed from part of a record, it must not replace what was computed from the whole.
         self.out.computed_from_part = missed && self.delivery.partial;
         match value {
-            Ok(value) if value.is_undefined() => Ok(Some(Slot::Absent)),
-            Ok(value) => {
-                self.out.computed = template::to_json_text(&value);
-                Ok(None)
-            }
-            Err(_) if self.out.computed_from_part => Ok(Some(Slot::Absent)),
+            Ok(value) => Ok((!value.is_undefined()).then(|| template::to_json_text(&value).into())),
+            Err(_) if self.out.computed_from_part => Ok(None),
             Err(error) => Err(Fault::Invalid(format!("{}.{}: {error}", self.table.name, column.name))),
         }
     }
 
     #[inline(always)]
-    fn field(&mut self, position: usize) -> Result<(), Fault> {
-        let found = self.slot(position)?;
+    fn field(&mut self, position: usize, slot: &Slot) -> Result<(), Fault> {
         let (column, out) = (&self.table.columns[position], &mut *self.out);
-        let slot = found.unwrap_or(Slot::Value(&out.computed));
         let is_absent = matches!(slot, Slot::Absent);
-        out.seen[position][usize::from(is_absent)] = true;
+        out.seen[position].note(is_absent);
         out.absent[position] = (is_absent && self.delivery.partial) | std::mem::take(&mut out.computed_from_part);
         let may_be_absent = self.delivery.partial && self.table.is_keyed();
         let written = self.layout.columns[position].write(column, slot, may_be_absent, &mut out.buffer);
@@ -215,7 +211,15 @@ impl<'a> RowWriter<'_, 'a> {
         self.out.buffer.put(&((layout.columns.len() + layout.extras.len()) as u16).to_be_bytes());
         for (position, column) in layout.columns.iter().enumerate() {
             self.out.starts[position] = self.out.buffer.bytes.len();
-            if wanted(column) { self.field(position)? } else { self.out.buffer.put(&NULL) }
+            if wanted(column) {
+                self.with_value(
+                    position,
+                    #[inline(always)]
+                    |this, slot| this.field(position, slot),
+                )??;
+            } else {
+                self.out.buffer.put(&NULL);
+            }
         }
         self.out.starts[layout.columns.len()] = self.out.buffer.bytes.len();
         Ok(start)

@@ -20,7 +20,7 @@ use crate::error::{Error, Kind, Result, with_causes};
 use crate::flow::{Bookmark, Meter};
 use crate::json::{Json, Malformed};
 use crate::plan::template::Vars;
-use crate::plan::{Action, Api, Format, Pagination, Pipeline, Placement, Request, Rule};
+use crate::plan::{Action, Api, Credential, Format, Pagination, Pipeline, Placement, Request, Rule};
 use crate::state::{Store, Stores};
 use crate::{secret, text, time};
 
@@ -65,6 +65,9 @@ impl Clients {
         };
         let gate = shared.gates.entry(api.name.clone());
         let gate = gate.or_insert_with(|| Arc::new(Gate::new(&api.name, api.max_concurrent, store.clone()))).clone();
+        drop(shared);
+        // Asked now, while the run is getting ready, it does not hold up the first request.
+        gate.hear_of_pause().await?;
         let own = own_limits.iter().map(|limit| (format!("pipeline {pipeline}"), *limit));
         let limits = api.rate_limits.iter().map(|limit| (format!("api {}", api.name), *limit)).chain(own).collect();
         let lane = Arc::new(Lane { limits, queue: tokio::sync::Mutex::default() });
@@ -86,12 +89,20 @@ fn http_client(api: &Api) -> Result<reqwest::Client> {
         .retry(reqwest::retry::never())
         .connect_timeout(Duration::from_secs(5))
         .read_timeout(api.timeout)
-        .http2_adaptive_window(true)
-        .tls_certs_merge(api.tls.authorities.clone());
+        .http2_adaptive_window(true);
+    let authorities = api.tls.authorities.clone();
+    builder = if may_use_tls(api) { builder.tls_certs_merge(authorities) } else { builder.tls_certs_only(authorities) };
     if let Some(identity) = &api.tls.identity {
         builder = builder.identity(identity.clone());
     }
     builder.build().map_err(|error| Error::invalid(format!("TLS cannot be set up: {}", with_causes(&error))))
+}
+
+/// Otherwise no request can leave a plain HTTP origin, and the system's certificates need not be read.
+fn may_use_tls(api: &Api) -> bool {
+    let has_proxy = std::env::vars_os().any(|(name, _)| name.to_string_lossy().to_lowercase().ends_with("_proxy"));
+    let asks_for_tokens = api.auth.as_ref().is_some_and(|auth| !matches!(auth.source, Credential::Fixed(_)));
+    api.base_url.scheme() != "http" || !api.allow_origins.is_empty() || asks_for_tokens || has_proxy
 }
 
 /// One pipeline's access to its API.

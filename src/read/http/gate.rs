@@ -83,19 +83,30 @@ impl Gate {
         limiter::pause(store, &self.api, length).await
     }
 
+    /// Finds out whether another process has been throttled, unless the last news is fresh.
+    pub async fn hear_of_pause(&self) -> Result<()> {
+        let is_fresh = self.clock().checked_at.is_some_and(|at| at.elapsed() < CHECK_PAUSE_EVERY);
+        if let Some(store) = self.store.as_ref().filter(|_| !is_fresh) {
+            self.pause_here(limiter::pause_left(store, &self.api).await?);
+            self.clock().checked_at = Some(Instant::now());
+        }
+        Ok(())
+    }
+
     async fn ask(&self, limits: &[(String, RateLimit)]) -> Result<Turn> {
+        if limits.is_empty() {
+            self.hear_of_pause().await?;
+        }
         if let Some(left) = self.pause_left() {
             return Ok(Turn::Paused(left));
         }
-        let Some(store) = &self.store else { return Ok(self.pace_alone(limits)) };
-        if limits.is_empty() && self.clock().checked_at.is_some_and(|at| at.elapsed() < CHECK_PAUSE_EVERY) {
-            return Ok(Turn::Granted(Duration::ZERO));
-        }
+        let Some(store) = self.store.as_ref().filter(|_| !limits.is_empty()) else {
+            return Ok(self.pace_alone(limits));
+        };
         let turn = limiter::ask(store, &self.api, limits).await?;
         if let Turn::Paused(length) = turn {
             self.pause_here(length);
         }
-        self.clock().checked_at = Some(Instant::now());
         Ok(turn)
     }
 
@@ -117,7 +128,7 @@ impl Gate {
     }
 
     fn pause_left(&self) -> Option<Duration> {
-        self.clock().paused_until?.checked_duration_since(Instant::now())
+        self.clock().paused_until?.checked_duration_since(Instant::now()).filter(|left| !left.is_zero())
     }
 
     fn clock(&self) -> MutexGuard<'_, Clock> {

@@ -5,7 +5,6 @@ with clock as materialized (
 ), rules as materialized (
     select *, coalesce((select max(n) from _apiloader_sends s where s.limiter = r.limiter), 0) + 1 as next
     from (values $3) r(limiter, back, gap)
-    where limiter is not null
 ), turn as (
     select
         now,
