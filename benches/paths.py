@@ -109,9 +109,10 @@ def measure(shape: Shape, program: str, server: str, scale: float, runs: int, fo
             )
         )
     api.shutdown()
-    seconds, megabytes = statistics.median(s for s, _ in figures), sum(map(len, pages)) * shape.copies / 1e6
-    rows, peak = int(psql(url, LOADED_ROWS)), max(peak for _, peak in figures)
-    print(f"| {shape.name} | {megabytes:.0f} | {rows:,} | {seconds:.2f} | {peak:.0f} |", flush=True)
+    megabytes, rows = sum(map(len, pages)) * shape.copies / 1e6, int(psql(url, LOADED_ROWS))
+    seconds, peak = statistics.median(cost.seconds for cost in figures), max(cost.peak_mib for cost in figures)
+    cpu = statistics.median(cost.cpu_seconds for cost in figures)
+    print(f"| {shape.name} | {megabytes:.0f} | {rows:,} | {seconds:.2f} | {cpu:.2f} | {peak:.0f} |", flush=True)
 
 
 def main() -> None:
@@ -121,7 +122,7 @@ def main() -> None:
     parser.add_argument("--runs", type=int, default=3)
     parser.add_argument("--scale", type=float, default=1, help="multiplies the records")
     args = parser.parse_args()
-    print("| Path | MB served | Rows | Seconds | MiB |\n|---|--:|--:|--:|--:|")
+    print("| Path | MB served | Rows | Seconds | apiloader's CPU | MiB |\n|---|--:|--:|--:|--:|--:|")
     with postgres() as server:
         for shape in SHAPES:
             if any(part in shape.name for part in args.shapes or [""]):

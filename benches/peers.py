@@ -101,8 +101,8 @@ def measure(tool: str, program: str, work: Workload, server: str, api: str) -> t
         for query in filter(None, (work.before, work.query)):
             env = {"DATABASE_URL": url, "API_URL": api, "QUERY": query, "STATE_DIR": folder}
             psql(url, "vacuum analyze", "checkpoint")
-            seconds, peak = timed([program, *arguments(tool, work.pipeline, env, Path(folder))], env, Path(folder))
-    return seconds, peak, loaded(url, tool, work.pipeline)
+            cost = timed([program, *arguments(tool, work.pipeline, env, Path(folder))], env, Path(folder))
+    return cost.seconds, cost.peak_mib, loaded(url, tool, work.pipeline)
 
 
 def floor(server: str, api: str, runs: int) -> float:

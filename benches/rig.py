@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+from typing import NamedTuple
 from urllib.parse import parse_qsl, urlsplit
 
 GZIP_MAGIC = b"\x1f\x8b"
@@ -105,12 +106,18 @@ def http_server(reply: Callable[[str, dict[str, str]], bytes], port: int = 0) ->
     return ThreadingHTTPServer(("127.0.0.1", port), Handler)
 
 
-def timed(command: Sequence[str], env: dict[str, str], folder: Path) -> tuple[float, float]:
-    """Wall seconds and peak resident MiB of one process, which must succeed."""
-    with tempfile.NamedTemporaryFile("r") as peak:
+class Cost(NamedTuple):
+    seconds: float
+    peak_mib: float
+    cpu_seconds: float
+
+
+def timed(command: Sequence[str], env: dict[str, str], folder: Path) -> Cost:
+    """Runs one process, which must succeed."""
+    with tempfile.NamedTemporaryFile("r") as usage:
         start = time.perf_counter()
         done = subprocess.run(
-            ["/usr/bin/time", "-f", "%M", "-o", peak.name, *command],
+            ["/usr/bin/time", "-f", "%M %U %S", "-o", usage.name, *command],
             env=os.environ | env,
             cwd=folder,
             capture_output=True,
@@ -120,4 +127,5 @@ def timed(command: Sequence[str], env: dict[str, str], folder: Path) -> tuple[fl
         seconds = time.perf_counter() - start
         if done.returncode:
             sys.exit(f"{command[0]} failed:\n{(done.stdout + done.stderr)[-3000:]}")
-        return seconds, int(peak.read().split()[-1]) / 1024
+        peak_kib, user, system = map(float, usage.read().split())
+        return Cost(seconds, peak_kib / 1024, user + system)

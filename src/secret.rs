@@ -24,6 +24,19 @@ enum Class {
     Variable,
 }
 
+/// Whether a field of this name, where nothing else says what it is, most likely holds a secret.
+pub fn is_suggested_by(name: &str) -> bool {
+    const WHOLE: &str = "key sig auth code appid pass";
+    const PARTS: &str = "token secret passw passphrase passcode pwd apikey accesskey subscriptionkey privatekey \
+        signature assertion authorization cookie credential";
+    const OF_CURSORS: &str = "page next sync continuation";
+    const OF_SETTINGS: &str = "type format url uri method";
+    let name = crate::text::plain(name);
+    let has_any = |words: &str| words.split(' ').any(|word| name.contains(word));
+    let is_setting = OF_SETTINGS.split(' ').any(|ending| name.ends_with(ending));
+    WHOLE.split(' ').any(|word| word == name) || (has_any(PARTS) && !has_any(OF_CURSORS) && !is_setting)
+}
+
 pub fn register(secret: &str) {
     add(secret, Class::Credential);
 }

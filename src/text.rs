@@ -1,8 +1,13 @@
-//! Wording shared by messages.
+//! Wording shared by messages, and comparing names as people mean them.
 
 use std::time::Duration;
 
 use crate::secret;
+
+/// In lower case and without separators.
+pub fn plain(name: &str) -> String {
+    name.chars().filter(char::is_ascii_alphanumeric).map(|c| c.to_ascii_lowercase()).collect()
+}
 
 /// The candidate that `typed` most likely meant.
 pub fn nearest<'a>(typed: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {

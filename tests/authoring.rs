@@ -119,6 +119,18 @@ fn no_typed_secret_is_written_and_no_typed_text_becomes_a_template() {
 }
 
 #[test]
+fn a_secret_at_any_depth_of_a_typed_body_becomes_a_variable() {
+    let t = Trial::new();
+    let body =
+        json!({ "token_type": "plain", "logins": [{ "password": "first-canary" }, { "password": "second-canary" }] });
+    t.api.always(things([1]));
+    t.start_with(&["new", "p", "--url", &format!("{}/things", t.api.url), "--body", &body.to_string()]).exits(0);
+    assert!(!t.read("pipelines/p.yaml").contains("canary"));
+    t.set("P_LOGINS0PASSWORD", "first-canary").set("P_LOGINS1PASSWORD", "second-canary").run();
+    assert_eq!(t.api.requests().pop().unwrap().json(), body);
+}
+
+#[test]
 fn update_adds_drifted_fields_and_keeps_every_edit() {
     let t = Trial::with(&["tables: schemas/t.yaml"]);
     let before = "# mine\r\nthings:\r\n  columns:\r\n    id: root.id # why\r\n    v:\r\n      alias: root.v\r\n\r\n  key: [id]\r\nitems: { key: [of, id], columns: { of: root.id, id: 'root.items[*].id' } }\r\n";

@@ -31,6 +31,7 @@ fn pipelines_fail_apart_and_the_lowest_code_wins() {
     );
     assert_eq!(statuses, json!(["skipped", "blocked", "failed", "published"]));
     t.ok("run -p after -p good");
+    t.ok("run after -p good").says(&["after", "good"]).omits("failing");
     t.ok("publish --skip-audit never").omits("good");
     t.exits(2, "run --api other");
 }

@@ -30,6 +30,18 @@ fn max_connections_is_the_cap_on_our_load() {
 }
 
 #[test]
+fn an_edit_to_a_loaded_table_finds_room_in_its_page() {
+    let t = Trial::with(&[]);
+    t.api.always(things(1..=2000));
+    t.run();
+    let page = || t.sql("select (ctid::text::point)[0] from things where id = 5");
+    let before = page();
+    t.api.always(json!([{ "id": 5, "v": "edited" }]));
+    assert_eq!(t.ok("run --json").counts("things"), [0, 1, 0, 0]);
+    assert_eq!(page(), before);
+}
+
+#[test]
 fn it_works_through_pgbouncer_in_transaction_mode() {
     let (t, port, gate) = (
         Trial::with(&[

@@ -61,7 +61,10 @@ fn a_created_table_has_its_key_its_indexes_and_only_our_documented_columns() {
         t.sql("select indexname from pg_indexes where tablename = 'orders' order by 1"),
         ["orders_pkey", "orders_v_idx"]
     );
-    assert_eq!(t.sql("select relpersistence, reloptions from pg_class where relname = 'orders'"), ["p|"]);
+    assert_eq!(
+        t.sql("select relpersistence, reloptions from pg_class where relname = 'orders'"),
+        ["p|{fillfactor=95}"]
+    );
 }
 
 #[test]
@@ -96,6 +99,15 @@ fn a_child_with_its_own_key_is_not_lost_to_a_late_record() {
             assert_eq!(t.sql("select of from items"), [expected]);
         }
     }
+}
+
+#[test]
+fn a_computed_key_that_is_none_gives_no_shared_row() {
+    let buyers = "  buyers: { key: [id], columns: { id: { expr: root.buyer, type: bigint } } }";
+    let t = Trial::with(&[&format!("{}\n{buyers}", table("", &[]))]);
+    t.api.always(json!([{ "id": 1, "buyer": 7 }, { "id": 2, "buyer": null }, { "id": 3 }]));
+    t.run();
+    assert_eq!((t.ids(), t.ids_of("buyers")), (vec![1, 2, 3], vec![7]));
 }
 
 #[test]
@@ -167,6 +179,7 @@ fn values_are_converted_as_documented() {
         ("text", "1.10", Some("1.10")),
         ("text", r#"{"a":[1]}"#, Some(r#"{"a":[1]}"#)),
         ("text", r#""a\u0000\ud83d""#, Some("a\u{fffd}\u{fffd}")),
+        ("text", r#""\\ud83d \\\ud83d""#, Some("\\ud83d \\\u{fffd}")),
         (
             "jsonb",
             r#"{"k":18446744073709551616,"s":"\u0000"}"#,

@@ -164,6 +164,9 @@ pub enum Load {
 
 #[derive(Args, Default)]
 pub struct Choice {
+    /// The same as --pipeline
+    #[arg(value_name = "NAME")]
+    pub listed: Vec<String>,
     /// Only this pipeline; may be repeated [default: all]
     #[arg(short, long, value_name = "NAME")]
     pub pipeline: Vec<String>,

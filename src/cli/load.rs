@@ -25,7 +25,7 @@ pub async fn load(project: &Project, action: Load, shared: &Shared) -> Result<St
     };
     let mut chosen = processor::choose(project, choice.names(project)?, Mode::Running);
     let session = Session::open(project, stop_on_signal()?)?;
-    if choice.pipeline.is_empty() && matches!(command, Command::Publish(_)) {
+    if choice.named().is_empty() && matches!(command, Command::Publish(_)) {
         chosen = with_kept_stages(&session, chosen).await?;
     }
     let reports = run_and_show(&session, &chosen, &command, jobs.get(), shared).await;

@@ -73,10 +73,10 @@ fn start(shared: &Shared, action: Action) -> Result<Status> {
             output::line(String::from_utf8_lossy(&script));
         }
         Action::Init { folder: named } => init::init(named.as_deref().or(folder).unwrap_or(Path::new(".")))?,
-        Action::Demo(options) => {
-            let demo = demo::Demo::prepare(folder, &options)?;
-            return in_runtime(shared, Level::WARN, demo.run(shared));
+        Action::Demo(options) if options.serve_api => {
+            return in_runtime(shared, Level::WARN, demo::serve_api(options.listen));
         }
+        Action::Demo(_) => return in_runtime(shared, Level::WARN, demo::Tour::prepare(folder)?.run(shared)),
         Action::InProject(action) => {
             let root = Project::locate(folder)?;
             config::load_dotenv(&root).map_err(Error::invalid)?;

@@ -75,8 +75,12 @@ pub fn stop_on_signal() -> Result<CancellationToken> {
 }
 
 impl Choice {
+    pub fn named(&self) -> Vec<String> {
+        [self.listed.as_slice(), &self.pipeline].concat()
+    }
+
     pub fn names(&self, project: &Project) -> Result<Vec<String>> {
-        processor::names(project, &self.pipeline, self.api.as_deref())
+        processor::names(project, &self.named(), self.api.as_deref())
     }
 }
 

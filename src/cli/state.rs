@@ -43,7 +43,7 @@ pub async fn state(project: &Project, action: State, shared: &Shared) -> Result<
             change(project, &one, row.as_deref(), reset).await?.0
         }
     };
-    show(project, &Choice { pipeline: vec![name], api: None }, shared).await
+    show(project, &Choice { pipeline: vec![name], ..Choice::default() }, shared).await
 }
 
 /// Runs the SQL under the pipeline's lock, so that no run overwrites it. Returns the pipeline's name, and

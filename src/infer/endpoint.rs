@@ -11,7 +11,7 @@ use super::paging::{OFFSETS, PAGES, SIZES};
 use super::yaml::{self, inert, quoted};
 use crate::error::{Error, Result};
 use crate::plan::Format;
-use crate::read::envelope::plain;
+use crate::text::plain;
 use crate::{json, secret, text};
 
 #[derive(Clone)]
@@ -63,27 +63,6 @@ pub struct Endpoint {
     pub is_gzipped: bool,
     /// Variables that stand for what the user typed.
     pub replaced: Vec<String>,
-}
-
-fn is_secret(name: &str) -> bool {
-    let name = plain(name);
-    let is_cursor = ["page", "next", "sync", "continuation"].iter().any(|word| name.contains(word));
-    ["key", "sig", "auth", "code", "appid", "pwd"].contains(&name.as_str())
-        || ([
-            "token",
-            "secret",
-            "password",
-            "apikey",
-            "accesskey",
-            "subscriptionkey",
-            "signature",
-            "authorization",
-            "cookie",
-            "credential",
-        ]
-        .iter()
-        .any(|word| name.contains(word))
-            && !is_cursor)
 }
 
 impl Endpoint {
@@ -141,7 +120,7 @@ impl Endpoint {
 
     /// None if it has become the `auth`, as the first secret does.
     fn setting(&mut self, name: &str, value: String, sign_in: SignIn) -> Option<Setting> {
-        if !is_secret(name) || value.is_empty() {
+        if !secret::is_suggested_by(name) || value.is_empty() {
             return Some(Setting::Plain(value));
         }
         let variable = self.replace(if self.auth.is_none() { "token" } else { name }, value);
@@ -154,17 +133,23 @@ impl Endpoint {
 
     fn replace(&mut self, name: &str, value: String) -> Variable {
         secret::register(&value);
-        let name = format!("{}_{}", self.prefix, plain(name).to_uppercase());
+        let name = self.variable_for(name);
         self.replaced.push(name.clone());
         Variable { name, typed: Some(value) }
     }
 
+    fn variable_for(&self, name: &str) -> String {
+        format!("{}_{}", self.prefix, plain(name).to_uppercase())
+    }
+
     pub fn set_body(&mut self, typed: &str) -> Result<()> {
-        let body: Value =
+        let mut body: Value =
             serde_json::from_str(typed).map_err(|error| Error::invalid(format!("--body is not JSON: {error}")))?;
-        for (name, value) in body.as_object().into_iter().flatten().filter(|(name, _)| is_secret(name)) {
-            value.as_str().into_iter().for_each(|value| drop(self.replace(name, value.to_owned())));
-        }
+        visit_strings(&mut body, &mut Vec::new(), &mut |route, text| {
+            if holds_secret(route) {
+                self.replace(&route.concat(), text.clone());
+            }
+        });
         self.body = Some(body);
         Ok(())
     }
@@ -242,11 +227,10 @@ impl Endpoint {
             }));
         }
         if let Some(mut body) = self.body.clone() {
-            make_inert(&mut body);
-            let members = body.as_object_mut().into_iter().flatten();
-            for (name, value) in members.filter(|(name, value)| is_secret(name) && value.is_string() && !for_probing) {
-                *value = format!("${{{}_{}}}", self.prefix, plain(name).to_uppercase()).into();
-            }
+            visit_strings(&mut body, &mut Vec::new(), &mut |route, text| {
+                let is_named = holds_secret(route) && !for_probing;
+                *text = if is_named { format!("${{{}}}", self.variable_for(&route.concat())) } else { inert(text) };
+            });
             lines.push(format!("  json: {body}"));
         }
         if let Some(query) = &self.graphql {
@@ -269,11 +253,21 @@ impl Endpoint {
     }
 }
 
-fn make_inert(value: &mut Value) {
-    match value {
-        Value::String(text) => *text = inert(text),
-        Value::Array(elements) => elements.iter_mut().for_each(make_inert),
-        Value::Object(members) => members.values_mut().for_each(make_inert),
-        _ => {}
+fn holds_secret(route: &[String]) -> bool {
+    route.last().is_some_and(|name| secret::is_suggested_by(name))
+}
+
+/// Shows `visit` each string, with the names and positions that lead to it.
+fn visit_strings(value: &mut Value, route: &mut Vec<String>, visit: &mut impl FnMut(&[String], &mut String)) {
+    let parts: Vec<_> = match value {
+        Value::String(text) => return visit(route, text),
+        Value::Array(elements) => elements.iter_mut().enumerate().map(|(n, part)| (n.to_string(), part)).collect(),
+        Value::Object(members) => members.iter_mut().map(|(name, part)| (name.clone(), part)).collect(),
+        _ => return,
+    };
+    for (step, part) in parts {
+        route.push(step);
+        visit_strings(part, route, visit);
+        route.pop();
     }
 }

@@ -5,8 +5,9 @@ use reqwest::header::HeaderMap;
 use super::endpoint::Endpoint;
 use super::yaml;
 use crate::json::{self, Json};
-use crate::read::envelope::{self, Clue, plain};
+use crate::read::envelope::{self, Clue};
 use crate::read::http::headers;
+use crate::text::plain;
 
 #[derive(Clone, Default)]
 pub struct Paging {

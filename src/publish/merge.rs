@@ -74,9 +74,9 @@ impl Publisher<'_> {
         let (source, is_row) = (&incoming.relation, relation.is_row("s"));
         let matched = format!("{} and {}", relation.same_key("t", "s"), relation.is_open("t"));
         if incoming.may_match {
-            let pairs = format!("from {source} s where {matched} and {is_row}");
-            let pairs = self.guard_moves(script, n, pairs, changes);
-            self.update(script, n, &pairs);
+            let paired = format!("{matched} and {is_row}");
+            let may_move = self.guard_moves(script, n, source, &paired, changes).unwrap_or("true".to_owned());
+            self.update(script, n, &format!("from {source} s where {paired} and {may_move}"));
         }
         if incoming.may_be_new && self.tables[n].rows > 0 {
             let (names, values): (Vec<_>, Vec<_>) = self.own_values(relation).into_iter().unzip();
@@ -99,17 +99,25 @@ impl Publisher<'_> {
     }
 
     /// A child with a key of its own can move to another record. It must not leave a newer record for
-    /// an older one, and the record that it does leave is no longer what its hash says.
-    fn guard_moves(&self, script: &mut Script, n: usize, pairs: String, changes: &Changes) -> String {
+    /// an older one, and the record that it does leave is no longer what its hash says. Returns the
+    /// condition under which a stored row `t` may take its `paired` row `s` of `source`.
+    fn guard_moves(
+        &self,
+        script: &mut Script,
+        n: usize,
+        source: &str,
+        paired: &str,
+        changes: &Changes,
+    ) -> Option<String> {
         let relation = &self.relations[n];
         let (Role::Child { parent, link }, Some((root_at, root))) = (&relation.table.role, self.root()) else {
-            return pairs;
+            return None;
         };
         if *parent != root_at
             || self.tables[root_at].is_empty
             || link.iter().all(|column| relation.table.key.contains(column))
         {
-            return pairs;
+            return None;
         }
         let list = |alias: &str| relation.each(link.iter().copied(), ", ", |_, column| format!("{alias}.{column}"));
         let (touched, root_key) = (changes.with(&[NEW, CHANGED]), root.key("p."));
@@ -124,17 +132,16 @@ impl Publisher<'_> {
             "{} > (select c._version from ({touched}) c where c._delivery = s._delivery)",
             root.extra("p", Extra::Version)
         );
-        let (from, conditions) = pairs.split_at("from".len());
         script.push(format!(
-            "update {} p set _hash = null {from} {} t,{conditions} and {leaves} and ({is_newer}) is not true",
+            "update {} p set _hash = null from {} t, {source} s where {paired} and {leaves} and ({is_newer}) is not true",
             root.target, relation.target
         ));
-        format!(
-            "{pairs} and (({}) = ({}) or not exists (select from {} p where {leaves} and {is_newer}))",
+        Some(format!(
+            "(({}) = ({}) or not exists (select from {} p where {leaves} and {is_newer}))",
             list("t"),
             list("s"),
             root.target
-        )
+        ))
     }
 
     /// `pairs` joins each stored row `t` to its staged row `s`.

@@ -4,6 +4,7 @@ use super::http::headers;
 use super::http::policy::Reply;
 use crate::json::Json;
 use crate::plan::path::{self, Step};
+use crate::text::plain;
 
 /// A value outside the records.
 pub struct Clue {
@@ -54,11 +55,6 @@ impl Clue {
     pub fn points_on(&self) -> bool {
         self.is_pointer() && !self.value.is_blank() && !matches!(&*self.value.text(), "false" | "0")
     }
-}
-
-/// In lower case and without separators.
-pub fn plain(name: &str) -> String {
-    name.chars().filter(char::is_ascii_alphanumeric).map(|c| c.to_ascii_lowercase()).collect()
 }
 
 /// The scalars of a body that no list holds, the shallowest first.

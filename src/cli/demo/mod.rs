@@ -2,10 +2,10 @@
 
 mod shop;
 
-use std::net::{Ipv4Addr, TcpListener};
+use std::net::{Ipv4Addr, SocketAddr, TcpListener};
 use std::path::{Path, PathBuf};
 
-use super::args::{self, Shared};
+use super::args::Shared;
 use super::session::{Session, stop_on_signal};
 use super::{load, output, sql};
 use crate::config::{Mode, Project};
@@ -27,21 +27,40 @@ const FILES: [(&str, &str); 5] = example_files!(
     "audits/order_totals.sql"
 );
 
-pub struct Demo {
-    listener: TcpListener,
-    /// None if only the API is wanted.
-    root: Option<PathBuf>,
+/// `--serve-api`: the shop alone, until it is stopped.
+pub async fn serve_api(address: SocketAddr) -> Result<Status> {
+    let (listener, stop) = (listen(address)?, stop_on_signal()?);
+    let url = url_of(&listener)?;
+    open_shop(listener)?;
+    output::line(format!("The shop API is at {url}. Try `apiloader run --pipeline orders` beside it."));
+    stop.cancelled().await;
+    Ok(Status::Published)
 }
 
-impl Demo {
+fn listen(address: SocketAddr) -> Result<TcpListener> {
+    TcpListener::bind(address).map_err(|error| Error::failed(format!("cannot listen on {address}: {error}")))
+}
+
+fn url_of(listener: &TcpListener) -> Result<String> {
+    Ok(format!("http://{}", listener.local_addr().map_err(Error::failed)?))
+}
+
+fn open_shop(listener: TcpListener) -> Result<Shop> {
+    listener.set_nonblocking(true).map_err(Error::failed)?;
+    let (shop, listener) = (Shop::new(), tokio::net::TcpListener::from_std(listener).map_err(Error::failed)?);
+    tokio::spawn(axum::serve(listener, shop.routes()).into_future());
+    Ok(shop)
+}
+
+pub struct Tour {
+    listener: TcpListener,
+    root: PathBuf,
+}
+
+impl Tour {
     /// Call it before any thread starts, as it changes the environment.
-    pub fn prepare(folder: Option<&Path>, options: &args::Demo) -> Result<Self> {
-        let address = if options.serve_api { options.listen } else { (Ipv4Addr::LOCALHOST, 0).into() };
-        let listener = TcpListener::bind(address)
-            .map_err(|error| Error::failed(format!("cannot listen on {address}: {error}")))?;
-        if options.serve_api {
-            return Ok(Self { listener, root: None });
-        }
+    pub fn prepare(folder: Option<&Path>) -> Result<Self> {
+        let listener = listen((Ipv4Addr::LOCALHOST, 0).into())?;
         let root = folder.unwrap_or(Path::new("")).join(".apiloader/demo");
         let unwritable = |error| Error::failed(format!("cannot write to {}: {error}", root.display()));
         for (name, text) in FILES.into_iter().chain([("../.gitignore", "*\n")]) {
@@ -52,29 +71,18 @@ impl Demo {
                 .map_err(unwritable)?;
         }
         std::fs::write(root.join(".env"), "DATABASE_URL=local\n").map_err(unwritable)?;
-        let url = format!("http://{}", listener.local_addr().map_err(Error::failed)?);
+        let url = url_of(&listener)?;
         for (name, value) in [("SHOP_URL", url.as_str()), ("DATABASE_URL", "local"), ("NO_PROXY", "127.0.0.1")] {
             // SAFETY: this is the only thread so far.
             unsafe { std::env::set_var(name, value) };
         }
-        Ok(Self { listener, root: Some(root) })
+        Ok(Self { listener, root })
     }
 
     pub async fn run(self, shared: &Shared) -> Result<Status> {
-        let (shop, stop) = (Shop::new(), stop_on_signal()?);
-        self.listener.set_nonblocking(true).map_err(Error::failed)?;
-        let listener = tokio::net::TcpListener::from_std(self.listener).map_err(Error::failed)?;
-        let address = listener.local_addr().map_err(Error::failed)?;
-        tokio::spawn(axum::serve(listener, shop.routes()).into_future());
-        let Some(root) = self.root else {
-            output::line(format!(
-                "The shop API is at http://{address}. Try `apiloader run --pipeline orders` beside it."
-            ));
-            stop.cancelled().await;
-            return Ok(Status::Published);
-        };
+        let (shop, root) = (open_shop(self.listener)?, self.root);
         let project = Project::open(Project::locate(Some(&root))?)?;
-        let session = Session::open(&project, stop)?;
+        let session = Session::open(&project, stop_on_signal()?)?;
         let told = tell(&shop, &project, &session, shared).await;
         session.close().await;
         told?;

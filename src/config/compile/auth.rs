@@ -99,10 +99,7 @@ fn basic(username: &Text, password: Option<&Text>) -> Credential {
 fn token_params(spec: &spec::Auth) -> Vec<(String, String)> {
     let scope = spec.scopes.iter().map(|scopes| ("scope".to_owned(), scopes.join(" ")));
     let params: Vec<_> = scope.chain(spec.params.iter().flat_map(|params| params.value.clone())).collect();
-    params
-        .iter()
-        .filter(|(name, _)| name == "password" || name.ends_with("secret"))
-        .for_each(|(_, value)| secret::register(value));
+    params.iter().filter(|(name, _)| is_credential(name)).for_each(|(_, value)| secret::register(value));
     params
 }
 
@@ -174,14 +171,15 @@ fn login(c: &Compiler, spec: &spec::Auth, at: &Location, api: &spec::Api) -> Opt
     Some(Login { request: request::request(c, written, api, &["now"])?, token: token?, expires_in, auth: inner })
 }
 
-/// A login's fields are free-form, so only their names tell which of them are secret.
+/// The fields of a token request are free-form, so only their names tell which of them are secret.
+/// Unlike in a listing's request, any key here is one that opens something.
+fn is_credential(name: &str) -> bool {
+    secret::is_suggested_by(name) || ["key", "pass"].iter().any(|word| name.to_lowercase().contains(word))
+}
+
 fn register_credentials(c: &Compiler, name: &str, value: &Tree) {
     match value {
-        Tree::Scalar { text, .. }
-            if ["pass", "pwd", "secret", "key", "token"].iter().any(|word| name.to_lowercase().contains(word)) =>
-        {
-            secret::register(&c.fill(&text.0, &text.at));
-        }
+        Tree::Scalar { text, .. } if is_credential(name) => secret::register(&c.fill(&text.0, &text.at)),
         Tree::Map(members) => members.iter().for_each(|(name, value)| register_credentials(c, name, value)),
         _ => {}
     }
