@@ -45,6 +45,22 @@ def edited(n: int) -> Record:
     return order(n, 2, True)
 
 
+def few_edited(n: int) -> Record:
+    return order(n, 2, n % 100 == 0)
+
+
+def with_repeats(records: list[Record]) -> list[bytes]:
+    return json_pages(records + records[::10])
+
+
+def with_total(records: list[Record]) -> list[bytes]:
+    return [b'{"total":%d,' % len(records) + body[1:] for body in json_pages(records)]
+
+
+def sometimes_invalid(n: int) -> Record:
+    return plain(n) | ({"total_cents": "n/a"} if n % 100 == 0 else {})
+
+
 def flat(n: int) -> Record:
     record = plain(n)
     return {name: value for name, value in (record | record["shipping"]).items() if name not in ("items", "shipping")}
@@ -97,6 +113,7 @@ LEVELS = [
 NESTED = "".join(table(f"level{n}", " ".join(dict(LEVELS[:n])), dict(LEVELS[:n])) for n in range(1, 5))
 DOCUMENTS = table("documents", "id", {"id": "root.id::bigint", "text": "root.text", "document": "root.document::jsonb"})
 COMPUTED = ORDERS.replace("    note:", "    net: { expr: root.total_cents - 100, type: bigint }\n    note:")
+CUSTOMERS = table("customers", "id", {"id": "root.customer_id", "country": "root.shipping.country"})
 LOOKUP = "lookups: { detail: { request: { path: '/one/{{ root.id }}' } } }\n"
 ROWS = "for_each: { query: 'select generate_series(1, ${COUNT}) as id' }\nrequest: { path: '/one/{{ row.id }}' }\n"
 
@@ -153,14 +170,32 @@ SHAPES = [
     ),
     Shape("filter", pipeline=CURSOR + "filter: root.total_cents > 200\n"),
     Shape("expr", tables=COMPUTED),
+    Shape("10% repeated", pages=with_repeats),
+    Shape("1% rejected", sometimes_invalid, pipeline=CURSOR + "max_rejects: 2%\n"),
+    Shape("stated total", pages=with_total, pipeline=CURSOR.replace(" }", ", total: total }")),
+    Shape("shared rows", tables=ORDERS + CUSTOMERS),
     Shape("archive", pipeline=ARCHIVE),
     *(Shape(mode, tables=in_mode(mode)) for mode in ("append", "replace", "history")),
     Shape("into empty", into_empty=True),
     Shape("backfill into empty", command="backfill", into_empty=True),
     *(
-        Shape(f"{mode}, 1% changed", lambda n: order(n, 2, n % 100 == 0), tables=in_mode(mode), first=plain)
+        Shape(f"{mode}, 1% changed", few_edited, tables=in_mode(mode), first=plain)
         for mode in ("merge", "append", "replace", "history")
     ),
+    Shape(
+        "children by their own key, 1% changed",
+        few_edited,
+        tables=ORDERS.replace("order_id, item_id", "item_id"),
+        first=plain,
+    ),
+    Shape("absent: keep, 1% changed", few_edited, pipeline=CURSOR + "absent: keep\n", first=plain),
+    Shape(
+        "10% gone and 10% new",
+        lambda n: plain(n if n % 10 else n + 10**8),
+        pipeline=CURSOR + "deletes: { missing: true }\n",
+        first=plain,
+    ),
+    Shape("half changed", lambda n: order(n, 2, n % 2 == 0), first=plain),
     Shape("all changed", edited, first=plain),
     Shape("replay", pipeline=ARCHIVE, command="replay", first=plain),
     Shape("lookups", count=10_000, pipeline=CURSOR + LOOKUP),

@@ -111,6 +111,21 @@ fn a_computed_key_that_is_none_gives_no_shared_row() {
 }
 
 #[test]
+fn postgres_hashes_the_numbers_of_staged_records_apart() {
+    let t = Trial::with(&[CURSOR, "audits: [{ name: never, sql: select false }]"]);
+    t.api.answer(|r| {
+        let page = r.number as i64;
+        json!({ "data": things(page * 30..page * 30 + 30), "next": (page < 30).then_some(page + 1) })
+    });
+    t.blocked_by("never");
+    let shared = format!(
+        "select count(*) - count(distinct hashint8(_delivery)) from {}",
+        t.sql("select tablename from pg_tables where tablename ~ '^_apiloader_stage'")[0]
+    );
+    assert_eq!(t.sql(&shared), ["0"]);
+}
+
+#[test]
 fn arithmetic_gives_the_decimal_that_was_meant() {
     let t = Trial::with(&[&table(
         "",

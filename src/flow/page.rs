@@ -41,6 +41,17 @@ pub struct Page {
     pub budget: Option<OwnedSemaphorePermit>,
 }
 
+impl Page {
+    /// The number of its first record, from which the others count on. The high half is the response's.
+    ///
+    /// Postgres hashes a bigint by the XOR of its halves. If the low half began at 0 in each response,
+    /// millions of records would share a few thousand hashes, and joining on them would be quadratic.
+    pub fn first_delivery(&self) -> i64 {
+        let scatter = self.response.wrapping_mul(0x9E37_79B9) >> 3;
+        (i64::from(self.response) << 32) + i64::from(scatter) + i64::from(self.first)
+    }
+}
+
 #[derive(Clone)]
 pub struct Provenance {
     /// Numbers the window and the row. None for records that no listing delivered.

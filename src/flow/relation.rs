@@ -2,7 +2,7 @@
 
 use super::load::Load;
 use crate::plan::layout::{self, Extra};
-use crate::plan::{Mode, Pipeline, Table};
+use crate::plan::{Mode, Pipeline, Role, Table};
 use crate::postgres::{identifier, qualified};
 use crate::text;
 
@@ -87,6 +87,23 @@ impl<'a> Relation<'a> {
         [Extra::Gone, Extra::Kept].into_iter().find(|extra| self.has(*extra))
     }
 
+    /// The columns that the merge joins on.
+    pub fn join_columns(&self) -> impl Iterator<Item = String> {
+        let positions = (0..self.table.columns.len()).filter(|n| self.table.key.contains(n) || self.link().contains(n));
+        positions.map(|position| self.column(position))
+    }
+
+    /// The columns that hold its parent's key.
+    fn link(&self) -> &[usize] {
+        if let Role::Child { link, .. } = &self.table.role { link } else { &[] }
+    }
+
+    /// A statement that gives the planner what it needs to know of `rows`: the stage, or a copy of part of it.
+    pub fn analyze_staged(&self, rows: &str) -> String {
+        let ours = [Extra::Delivery].into_iter().chain(self.note()).map(|extra| extra.name().to_owned());
+        format!("analyze {rows} ({})", text::join(self.join_columns().chain(ours), ", "))
+    }
+
     /// Says that a staged row is no note.
     pub fn is_row(&self, alias: &str) -> String {
         self.note().map_or("true".to_owned(), |extra| format!("{alias}.{} is null", extra.name()))
@@ -104,8 +121,7 @@ impl<'a> Relation<'a> {
 
     /// Says that the note of an absent list, `note`, speaks for `row`.
     pub fn covers(&self, note: &str, row: &str) -> String {
-        let link = if let crate::plan::Role::Child { link, .. } = &self.table.role { link.as_slice() } else { &[] };
-        let columns = self.table.key.iter().chain(link).copied();
+        let columns = self.table.key.iter().chain(self.link()).copied();
         self.each(columns, " and ", |_, column| {
             format!("({note}.{column} is null or {note}.{column} = {row}.{column})")
         })

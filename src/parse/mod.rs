@@ -55,7 +55,7 @@ impl Parser {
     pub fn parse(&self, page: &mut Page) -> Result<Parsed> {
         let prepared: Vec<Vec<Option<Bytes>>> =
             page.records.iter().map(|record| record::prepare(&self.pipeline, record)).collect();
-        let first = i64::from(page.response) << 32 | i64::from(page.first);
+        let first = page.first_delivery();
         let mut mapper = Mapper::new(self, page.listing, page.records.iter().map(|record| record.json.len()).sum());
         let mut taken = 0;
         for (record, origins) in page.records.iter().zip(&prepared) {

@@ -6,7 +6,7 @@ use super::table::{Mode, Role, Table};
 /// A staged row is the table's own columns, then these.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Extra {
-    /// The response's number in the high half, and the record's position in it in the low.
+    /// The response's number in the high half. The low half grows with the record's position in it.
     Delivery,
     /// Of all that the record maps to, in every table.
     Hash,

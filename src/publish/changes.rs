@@ -1,7 +1,8 @@
 //! What each staged record means for the stored one. One pass over the root table decides it, and
 //! every other table is then touched only for the records that changed.
 
-use super::{Publisher, Script};
+use super::Publisher;
+use super::script::Script;
 use crate::error::Result;
 use crate::flow::{Load, Relation};
 use crate::plan::Mode;
@@ -68,7 +69,9 @@ impl Changes {
                 .complete_from
                 .map_or(String::new(), |start| format!("and {version} >= {}", literal(start)));
             let absent = publisher.is_absent_from_read(root);
-            script.push(format!("insert into {table} select null, {version}, {MISSING}, true, {key} from {} t where {} and {absent} {since_start}", root.target, root.is_current("t")));
+            let missing = format!("{} t where {} and {absent} {since_start}", root.target, root.is_current("t"));
+            let insert = format!("insert into {table} select null, {version}, {MISSING}, true, {key} from {missing}");
+            script.without_nested_loops(|script| script.push(insert));
         }
         script.push(format!("analyze {table}"));
         let count = |fates: &str| format!("count(*) filter (where fate in ({fates}))");
@@ -91,6 +94,16 @@ impl Changes {
             removed: row.count(3),
             touches_all: new + changed == standing.rows,
         })
+    }
+
+    /// Readies the table for the joins that follow.
+    pub fn index(&self, publisher: &Publisher, script: &mut Script) {
+        let Some((table, (_, root))) = self.relation.as_ref().filter(|_| self.is_table).zip(publisher.root()) else {
+            return;
+        };
+        for columns in [Extra::Delivery.name(), &root.key_numbers("")] {
+            script.index(table, self.new + self.changed + self.older + self.removed, columns);
+        }
     }
 
     /// A query for the records with any of `fates`.

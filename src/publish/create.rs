@@ -1,11 +1,12 @@
 //! Creating a table on its first publish. One that does not exist has no readers, views or grants,
 //! so its audited stage can simply become it.
 
+use super::Publisher;
 use super::changes::{Changes, OLDER};
-use super::{Publisher, Script, Tally};
+use super::script::{Script, Tally};
 use crate::flow::{Relation, stage_name};
 use crate::plan::layout::{self, Extra};
-use crate::plan::{Mode, Pipeline, Role, Table};
+use crate::plan::{Mode, Pipeline, Table};
 use crate::postgres::{identifier, qualified};
 use crate::text;
 
@@ -17,14 +18,9 @@ impl Publisher<'_> {
             script.push(format!("delete from {stage} s where not ({})", relation.is_row("s")));
         }
         if changes.older > 0 {
-            script.count(
-                n,
-                Tally::Deleted,
-                format!(
-                    "delete from {stage} where _delivery in (select _delivery from ({}) c)",
-                    changes.with(&[OLDER])
-                ),
-            );
+            let older = changes.with(&[OLDER]);
+            let delete = format!("delete from {stage} where _delivery in (select _delivery from ({older}) c)");
+            script.without_nested_loops(|script| script.count(n, Tally::Deleted, delete));
         }
         script.push(format!("alter table {stage} reset (autovacuum_enabled)"));
         script.push(format!("alter table {stage} rename to {}", identifier(&relation.table.name)));
@@ -77,17 +73,14 @@ impl Publisher<'_> {
 /// Gives the planner the little that it needs to use a new table's indexes at once.
 pub fn analyze(relation: &Relation, script: &mut Script) {
     if relation.table.is_keyed() {
-        script.push(format!("analyze {} ({})", relation.target, text::join(join_columns(relation), ", ")));
+        let marks = [(relation.table.mode == Mode::History, "_valid_to"), (relation.has_marks, "_deleted_at")];
+        let marks = marks.into_iter().filter(|(has, _)| *has).map(|(_, name)| name.to_owned());
+        script.push(format!(
+            "analyze {} ({})",
+            relation.target,
+            text::join(relation.join_columns().chain(marks), ", ")
+        ));
     }
-}
-
-/// The columns that the merge joins on.
-pub fn join_columns<'a>(relation: &'a Relation) -> impl Iterator<Item = String> + 'a {
-    let table = relation.table;
-    let is_link = |position: &usize| matches!(&table.role, Role::Child { link, .. } if link.contains(position));
-    (0..table.columns.len())
-        .filter(move |position| table.key.contains(position) || is_link(position))
-        .map(|position| relation.column(position))
 }
 
 /// The name that Postgres would give its primary key, or one with a number where that is taken.

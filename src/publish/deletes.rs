@@ -1,8 +1,9 @@
 //! Removing rows: of deleted records, children that a record no longer has, and what `replace` lacks.
 
+use super::Publisher;
 use super::changes::{CHANGED, Changes, GONE, MISSING, NEW};
 use super::merge::Incoming;
-use super::{Publisher, Script, Tally};
+use super::script::{Script, Tally};
 use crate::error::Result;
 use crate::flow::{Counts, Finding, Relation};
 use crate::plan::layout::Extra;
@@ -30,11 +31,7 @@ impl Publisher<'_> {
             let linked = relation.matches(link, "t", "o");
             if let Some(parent) = parent.filter(|_| changes.removed > 0) {
                 let owners = self.owned_keys(parent, &changes.with(&[GONE, MISSING]), &[]);
-                script.count(
-                    n,
-                    Tally::Deleted,
-                    self.remove(relation, relation.soft, &format!("exists (select from ({owners}) o where {linked})")),
-                );
+                script.count(n, Tally::Deleted, self.remove(relation, relation.soft, Some(&owners), &linked));
                 if table.role == Role::Root && relation.soft && relation.has(Extra::Version) {
                     script.push(format!("update {} t set _version = o._version from ({owners}) o where {linked} and o._version is distinct from t._version", relation.target));
                 }
@@ -42,30 +39,7 @@ impl Publisher<'_> {
             let prunes = table.is_child() && table.is_keyed() && table.mode != Mode::Append && !table.partial;
             if let (Some(parent), Some(incoming), true) = (parent, &sources[n], prunes) {
                 let owners = self.owned_keys(parent, &changes.with(&[NEW, CHANGED]), sources);
-                let source = &incoming.relation;
-                let mut dropped = format!(
-                    "not exists (select from {source} s where {} and {})",
-                    relation.same_key("s", "t"),
-                    relation.is_row("s")
-                );
-                let mut owned = format!("select from ({owners}) o where {linked}");
-                if relation.has(Extra::Kept) {
-                    let is_kept = format!(
-                        "exists (select from {source} s where s._delivery = o._delivery and s._kept and {})",
-                        relation.covers("s", "t")
-                    );
-                    if relation.has_marks {
-                        // They were marked with their record, which has returned.
-                        let revive = format!(
-                            "update {} t set _deleted_at = null where t._deleted_at is not null and exists ({owned} and {is_kept})",
-                            relation.target
-                        );
-                        script.count(n, Tally::Updated, revive);
-                    }
-                    owned += &format!(" and not {is_kept}");
-                }
-                dropped += &format!(" and exists ({owned})");
-                script.count(n, Tally::Deleted, self.remove(relation, false, &dropped));
+                self.prune(script, n, &owners, &linked, &incoming.relation);
             }
             if table.mode == Mode::Replace
                 && table.role != Role::Root
@@ -74,9 +48,32 @@ impl Publisher<'_> {
                 && !relation.has(Extra::Kept)
             {
                 let absent = if table.is_keyed() { self.is_absent_from_read(relation) } else { "true".to_owned() };
-                script.count(n, Tally::Deleted, self.remove(relation, relation.soft, &absent));
+                let remove = self.remove(relation, relation.soft, None, &absent);
+                script.without_nested_loops(|script| script.count(n, Tally::Deleted, remove));
             }
         }
+    }
+
+    /// Removes the stored children `t` that are `linked` to one of `owners`, and that `source` lacks.
+    fn prune(&self, script: &mut Script, n: usize, owners: &str, linked: &str, source: &str) {
+        let relation = &self.relations[n];
+        let (same_key, is_row) = (relation.same_key("s", "t"), relation.is_row("s"));
+        let mut dropped = format!("{linked} and not exists (select from {source} s where {same_key} and {is_row})");
+        if relation.has(Extra::Kept) {
+            let covers = relation.covers("s", "t");
+            let is_kept =
+                format!("exists (select from {source} s where s._delivery = o._delivery and s._kept and {covers})");
+            if relation.has_marks {
+                // They were marked with their record, which has returned.
+                let revive = format!(
+                    "update {} t set _deleted_at = null from ({owners}) o where t._deleted_at is not null and {linked} and {is_kept}",
+                    relation.target
+                );
+                script.count(n, Tally::Updated, revive);
+            }
+            dropped += &format!(" and not {is_kept}");
+        }
+        script.count(n, Tally::Deleted, self.remove(relation, false, Some(owners), &dropped));
     }
 
     /// Says that the stage lacks the stored row `t`, and that nobody has written it since the read began.
@@ -114,17 +111,19 @@ impl Publisher<'_> {
         text::join(stored.into_iter().chain([staged]), " union all ")
     }
 
-    /// Deletes, marks or closes the stored rows `t` for which `condition` holds.
-    fn remove(&self, relation: &Relation, softly: bool, condition: &str) -> String {
+    /// Deletes, marks or closes the stored rows `t` for which `condition` holds, with any row `o` of `owners`.
+    fn remove(&self, relation: &Relation, softly: bool, owners: Option<&str>, condition: &str) -> String {
         let (target, now, run_id) = (&relation.target, &self.now, literal(self.load.run_id));
+        let joined = |keyword: &str| owners.map(|owners| format!("{keyword} ({owners}) o")).unwrap_or_default();
+        let (from, using) = (joined("from"), joined("using"));
         match relation.table.mode {
             Mode::History => {
-                format!("update {target} t set _valid_to = {now} where t._valid_to is null and {condition}")
+                format!("update {target} t set _valid_to = {now} {from} where t._valid_to is null and {condition}")
             }
             _ if softly => format!(
-                "update {target} t set _deleted_at = {now}, _loaded_at = {now}, _run_id = {run_id} where t._deleted_at is null and {condition}"
+                "update {target} t set _deleted_at = {now}, _loaded_at = {now}, _run_id = {run_id} {from} where t._deleted_at is null and {condition}"
             ),
-            _ => format!("delete from {target} t where {condition}"),
+            _ => format!("delete from {target} t {using} where {condition}"),
         }
     }
 

@@ -1,15 +1,13 @@
 //! Inserts and updates, under each mode.
 
 use super::changes::{CHANGED, Changes, NEW, OLDER};
-use super::{Publisher, Script, Tally, create};
+use super::script::{MANY_ROWS, Script, Tally};
+use super::{Publisher, create};
 use crate::flow::Relation;
 use crate::plan::layout::{self, Extra};
 use crate::plan::{Mode, Role};
 use crate::postgres::literal;
 use crate::text;
-
-/// From this many staged rows on, the few that changed are worth copying out, to be read just once.
-const LARGE_STAGE: u64 = 20_000;
 
 /// The staged rows that a table is to get, notes of absent lists included.
 pub struct Incoming {
@@ -20,13 +18,14 @@ pub struct Incoming {
 }
 
 impl Publisher<'_> {
+    /// The rows of the records that changed are then found just once.
     fn is_copied_out(&self, n: usize, changes: &Changes) -> bool {
         let table = self.relations[n].table;
         !changes.touches_all
             && self.tables[n].is_stored
             && table.is_keyed()
             && table.role != Role::Other
-            && self.tables[n].rows >= LARGE_STAGE
+            && self.tables[n].rows >= MANY_ROWS
     }
 
     pub(super) fn working_tables(&self, changes: &Changes) -> Vec<String> {
@@ -56,14 +55,19 @@ impl Publisher<'_> {
                 changes.with(&[NEW, CHANGED])
             ),
         };
-        let relation = if self.is_copied_out(n, changes) {
-            let copy = self.working_table(&format!("{}_in", n + 1));
-            script.push(format!("create unlogged table {copy} as {relation}"));
-            script.push(format!("analyze {copy} ({})", text::join(create::join_columns(&self.relations[n]), ", ")));
-            copy
-        } else {
-            relation
-        };
+        let copy = self.is_copied_out(n, changes).then(|| self.working_table(&format!("{}_in", n + 1)));
+        if let Some(copy) = &copy {
+            script.without_nested_loops(|script| script.push(format!("create unlogged table {copy} as {relation}")));
+            script.push(self.relations[n].analyze_staged(copy));
+        }
+        if table.is_keyed() && !self.tables[n].is_empty {
+            let (source, rows) = (copy.as_ref().unwrap_or(stage), self.load.tables[n].rows);
+            script.index(source, rows, &self.relations[n].key(""));
+            if self.relations[n].has(Extra::Kept) {
+                script.index(source, rows, Extra::Delivery.name());
+            }
+        }
+        let relation = copy.unwrap_or(relation);
         let may_match = table.is_keyed() && !self.tables[n].is_empty && (!is_root || changes.changed > 0);
         Some(Incoming { relation, may_match, may_be_new: !is_root || changes.new > 0 || table.mode == Mode::History })
     }
@@ -121,27 +125,21 @@ impl Publisher<'_> {
         }
         let list = |alias: &str| relation.each(link.iter().copied(), ", ", |_, column| format!("{alias}.{column}"));
         let (touched, root_key) = (changes.with(&[NEW, CHANGED]), root.key("p."));
-        let leaves = format!(
-            "({}) = ({root_key}) and ({}) <> ({root_key}) and {} and not exists (select from ({touched}) c where ({}) = ({root_key}))",
-            list("t"),
-            list("s"),
+        let moves = format!(
+            "{} t, {source} s, ({touched}) c where {paired} and c._delivery = s._delivery
+            and ({stored}) <> ({staged}) and ({stored}) = ({root_key}) and {}
+            and not exists (select from ({touched}) other where ({}) = ({root_key}))",
+            relation.target,
             root.is_open("p"),
-            root.key_numbers("c.")
+            root.key_numbers("other."),
+            stored = list("t"),
+            staged = list("s"),
         );
-        let is_newer = format!(
-            "{} > (select c._version from ({touched}) c where c._delivery = s._delivery)",
-            root.extra("p", Extra::Version)
-        );
-        script.push(format!(
-            "update {} p set _hash = null from {} t, {source} s where {paired} and {leaves} and ({is_newer}) is not true",
-            root.target, relation.target
-        ));
-        Some(format!(
-            "(({}) = ({}) or not exists (select from {} p where {leaves} and {is_newer}))",
-            list("t"),
-            list("s"),
-            root.target
-        ))
+        let is_newer = format!("{} > c._version", root.extra("p", Extra::Version));
+        script.push(format!("update {} p set _hash = null from {moves} and ({is_newer}) is not true", root.target));
+        let barred = format!("select {} from {} p, {moves} and {is_newer}", relation.numbered_key("s"), root.target);
+        let is_barred = relation.matches(&relation.table.key, "s", "barred");
+        root.has(Extra::Version).then(|| format!("not exists (select from ({barred}) barred where {is_barred})"))
     }
 
     /// `pairs` joins each stored row `t` to its staged row `s`.

@@ -6,6 +6,7 @@ mod create;
 mod deletes;
 mod evolve;
 mod merge;
+mod script;
 
 use indexmap::IndexMap;
 
@@ -17,10 +18,11 @@ use crate::error::{Error, Result};
 use crate::flow::{Counts, Finding, Load, Relation, stage_name};
 use crate::plan::layout::{self, Extra};
 use crate::plan::{Mode, Pipeline, Role};
-use crate::postgres::{Connection, Outcome, literal, qualified};
+use crate::postgres::{Connection, literal, qualified};
 use crate::state::Store;
 use crate::text;
 use changes::Changes;
+use script::Script;
 
 /// One publish. Its transaction is open from `begin` on; the caller commits or rolls it back.
 pub struct Publisher<'a> {
@@ -51,56 +53,6 @@ pub struct Merged {
     /// The `deletes` audit, where anything could be deleted.
     pub deletes: Option<Finding>,
     pub warnings: Vec<String>,
-}
-
-/// Statements for one round trip, each with the count that its affected rows go to.
-#[derive(Default)]
-struct Script {
-    statements: Vec<String>,
-    tallies: Vec<Option<(usize, Tally)>>,
-}
-
-#[derive(Clone, Copy)]
-enum Tally {
-    Inserted,
-    Updated,
-    /// A closed version, whose successor is among the inserted.
-    Superseded,
-    Deleted,
-}
-
-impl Script {
-    fn push(&mut self, statement: String) {
-        self.statements.push(statement);
-        self.tallies.push(None);
-    }
-
-    fn count(&mut self, table: usize, tally: Tally, statement: String) {
-        self.statements.push(statement);
-        self.tallies.push(Some((table, tally)));
-    }
-
-    async fn run(self, connection: &mut Connection, counts: &mut [Counts]) -> Result<Vec<Outcome>> {
-        if self.statements.is_empty() {
-            return Ok(Vec::new());
-        }
-        let outcomes = connection.run(&self.statements.join(";\n")).await?;
-        for ((table, tally), outcome) in
-            self.tallies.iter().zip(&outcomes).filter_map(|(tally, outcome)| Some(((*tally)?, outcome)))
-        {
-            let counts = &mut counts[table];
-            match tally {
-                Tally::Inserted => counts.inserted = counts.inserted.wrapping_add(outcome.affected),
-                Tally::Updated => counts.updated += outcome.affected,
-                Tally::Superseded => {
-                    (counts.updated, counts.inserted) =
-                        (counts.updated + outcome.affected, counts.inserted.wrapping_sub(outcome.affected))
-                }
-                Tally::Deleted => counts.deleted += outcome.affected,
-            }
-        }
-        Ok(outcomes)
-    }
 }
 
 impl<'a> Publisher<'a> {
@@ -161,10 +113,8 @@ impl<'a> Publisher<'a> {
         let last = store
             .sql("select clock_timestamp(), exists (select from _apiloader_deleted where table_name = $1)", &[&root]);
         let is_queried = !pipeline.audits.is_empty() || catalog.stored().contains(&true);
-        let statistics = relations.iter().filter(|_| is_queried).map(|relation| {
-            let columns = create::join_columns(relation).chain(["_delivery".to_owned()]);
-            format!("analyze {} ({})", relation.stage, text::join(columns, ", "))
-        });
+        let statistics =
+            relations.iter().filter(|_| is_queried).map(|relation| relation.analyze_staged(&relation.stage));
         let outcomes = connection.run(&text::join(standing.chain([last]).chain(statistics), ";\n")).await?;
         let mut rows = outcomes.into_iter().map(|mut outcome| outcome.rows.pop().unwrap_or_default());
         let mut tables = Vec::new();
@@ -251,6 +201,7 @@ impl<'a> Publisher<'a> {
         let changes = Changes::find(self, connection, script).await?;
 
         let mut script = Script::default();
+        changes.index(self, &mut script);
         let sources: Vec<_> = (0..self.tables.len()).map(|n| self.incoming(&mut script, n, &changes)).collect();
         self.delete(&mut script, &changes, &sources);
         for (n, source) in sources.iter().enumerate().filter(|(n, _)| self.tables[*n].is_stored) {

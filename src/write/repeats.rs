@@ -12,6 +12,8 @@ use crate::postgres::{identifier, qualified, sqlstate};
 use crate::state::{Store, lease};
 use crate::text;
 
+const NO_NESTED_LOOPS: &str = "set local enable_nestloop = off";
+
 /// A statement, and the table whose rows it deletes, if it does.
 type Step = (String, Option<usize>);
 
@@ -41,7 +43,8 @@ pub async fn collapse(
     probe_all(load).await?;
     let repeats = qualified(&pipeline.schema, &stage_name(load.run_id, "repeats"));
     let root = pipeline.root().filter(|root| !load.tables[*root].unique);
-    let mut steps = Vec::new();
+    // A stage has no index, and no statistics yet.
+    let mut steps = vec![(NO_NESTED_LOOPS.to_owned(), None)];
     if let Some(root) = root {
         steps.extend(date_markers(&relations[root]).map(|sql| (sql, None)));
         if load.keep && stored[root] && pipeline.is_versioned() && !load.terms.authoritative {
@@ -59,7 +62,7 @@ pub async fn collapse(
             steps.push((by_row(relation), Some(n)));
         }
     }
-    if steps.is_empty() {
+    if steps.len() == 1 {
         return Ok(());
     }
     let outcomes =
@@ -179,7 +182,9 @@ fn drop_outdated(relations: &[Relation], root: usize, outdated: &str) -> Vec<Ste
     let deletes = keyed.map(|(n, relation)| {
         (format!("delete from {} where _delivery in (table {outdated})", relation.stage), Some(n))
     });
-    [(create, None)].into_iter().chain(deletes).chain([(format!("drop table {outdated}"), None)]).collect()
+    // The stored table is not to be scanned for a few records.
+    let finds = ["set local enable_nestloop to default".to_owned(), create, NO_NESTED_LOOPS.to_owned()];
+    finds.map(|sql| (sql, None)).into_iter().chain(deletes).chain([(format!("drop table {outdated}"), None)]).collect()
 }
 
 /// Of each record's deliveries the newest stays, with its rows alone.
@@ -198,7 +203,7 @@ fn by_record(relations: &[Relation], root: usize, repeats: &str) -> Vec<Step> {
             select {key} from ranked where counts group by {key} having count(distinct _row) > 1 and count(distinct (_text, _hash)) > 1
         )
         select _delivery, winner, rank from ranked r
-        where {latest} or not exists (select from conflicts c where ({theirs}) = ({ours}))",
+        where not exists (select from conflicts c where not {latest} and ({theirs}) = ({ours}))",
         numbered = relation.numbered_key("s"),
         row = relation.extra("s", Extra::Row),
         gone = relation.extra("s", Extra::Gone),
@@ -217,9 +222,9 @@ fn by_record(relations: &[Relation], root: usize, repeats: &str) -> Vec<Step> {
             // is absent stays where no delivery has it.
             let covers = relation.covers("note", "s");
             let outranked = format!(
-                "delete from {stage} s using {repeats} r where s._delivery = r._delivery and exists (
-                    select from {repeats} other where other.winner = r.winner and other.rank <> r.rank and (other.rank < r.rank or s._kept)
-                        and not exists (select from {stage} note where note._delivery = other._delivery and note._kept and {covers}))"
+                "delete from {stage} s using {repeats} r, {repeats} other where s._delivery = r._delivery
+                    and other.winner = r.winner and other.rank <> r.rank and (other.rank < r.rank or s._kept)
+                    and not exists (select from {stage} note where note._delivery = other._delivery and note._kept and {covers})"
             );
             let adopted = format!(
                 "update {stage} s set _delivery = r.winner from {repeats} r where s._delivery = r._delivery and r.rank > 1"

@@ -142,13 +142,15 @@ impl TableMap {
         table.key.iter().map(|position| self.columns[*position].place)
     }
 
-    pub fn finish(&self, table: &Table, map: &Map, output: Output, fields: &mut Fields) -> Rows {
+    pub fn finish(&self, table: &Table, map: &Map, mut output: Output, fields: &mut Fields) -> Rows {
         let aliases = table.columns.iter().map(|column| column.alias());
         let lists = self.descent.iter().map(|scope| Some(&map.nodes[map.scopes[*scope].element].path));
         for (path, Seen { present, absent }) in aliases.chain(lists).zip(output.seen) {
             fields.present.extend(path.filter(|_| present).map(Alias::to_string));
             fields.absent.extend(path.filter(|_| absent).map(Alias::to_string));
         }
+        // Queues are bounded by the length of what they hold.
+        output.buffer.bytes.shrink_to_fit();
         Rows { data: output.buffer.bytes.into(), count: output.count, repeats_a_key: output.repeats_a_key }
     }
 }
