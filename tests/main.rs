@@ -22,5 +22,6 @@ mod paging;
 mod properties;
 mod recipes;
 mod requests;
+mod scaling;
 mod serving;
 mod simulation;
