@@ -29,12 +29,14 @@ pub fn is_suggested_by(name: &str) -> bool {
     const WHOLE: &str = "key sig auth code appid pass";
     const PARTS: &str = "token secret passw passphrase passcode pwd apikey accesskey subscriptionkey privatekey \
         signature assertion authorization cookie credential";
-    const OF_CURSORS: &str = "page next sync continuation";
+    const CURSORS: &str = "pagetoken startpagetoken pagingtoken paginationtoken synctoken continuationtoken \
+        skiptoken deltatoken";
     const OF_SETTINGS: &str = "type format url uri method";
     let name = crate::text::plain(name);
-    let has_any = |words: &str| words.split(' ').any(|word| name.contains(word));
+    let is_cursor = name == "nexttoken" || CURSORS.split(' ').any(|word| word == name.trim_start_matches("next"));
     let is_setting = OF_SETTINGS.split(' ').any(|ending| name.ends_with(ending));
-    WHOLE.split(' ').any(|word| word == name) || (has_any(PARTS) && !has_any(OF_CURSORS) && !is_setting)
+    let has_part = PARTS.split(' ').any(|word| name.contains(word));
+    WHOLE.split(' ').any(|word| word == name) || (has_part && !is_cursor && !is_setting)
 }
 
 pub fn register(secret: &str) {
@@ -143,6 +145,16 @@ mod tests {
             assert_eq!(mask(&format!("bad key {echo}.")), "bad key ***.");
         }
         assert_eq!(mask(&STANDARD_NO_PAD.encode("s3cr3t/canary+42")), "***");
+    }
+
+    #[test]
+    fn a_cursor_or_a_setting_is_not_taken_for_a_secret() {
+        for name in ["page_access_token", "statuspage_token", "nextcloud_token", "sync_secret", "X-Api-Key"] {
+            assert!(is_suggested_by(name), "{name}");
+        }
+        for name in ["pageToken", "next_page_token", "NextToken", "$skiptoken", "token_type", "sort_key"] {
+            assert!(!is_suggested_by(name), "{name}");
+        }
     }
 
     #[test]

@@ -16,7 +16,7 @@ fn pipeline(rng: &mut Rng) -> Vec<String> {
     let tables = format!(
         "max_rejects: 100%
         tables:
-          things: {{ key: [id], mode: {mode}, columns: {{ id: 'root.id::bigint', v: {{ alias: root.v, required: true }} }} }}
+          things: {{ key: [id], mode: {mode}, on_duplicate: latest, columns: {{ id: 'root.id::bigint', v: {{ alias: root.v, required: true }} }} }}
           items: {{ key: [{child_key}], mode: {mode}, columns: {{ id: 'root.id::bigint', item: 'root.items[*].id', v: 'root.items[*].v' }} }}
           owners: {{ key: [id], mode: {mode}, columns: {{ id: root.owner, v: root.v }} }}"
     );
@@ -35,7 +35,7 @@ fn record(id: i64, v: i64) -> Value {
 /// Every thing that can become of a record befalls many of them.
 fn later_records(rng: &mut Rng) -> Vec<Value> {
     let (mut records, mut repeats) = (Vec::new(), Vec::new());
-    let kinds = rng.choose_multiple(0..10, 4);
+    let kinds = rng.choose_multiple(0..11, 4);
     for id in (0..RECORDS).step_by(2) {
         let [mut first, second] = [id, id + 1].map(|id| record(id, 1));
         let mut second = Some(second);
@@ -49,6 +49,7 @@ fn later_records(rng: &mut Rng) -> Vec<Value> {
             6 => first = json!({ "id": id, "v": 2, "at": 6 }),
             7 => (first, second) = (json!({ "id": id + RECORDS }), Some(json!({ "id": id + RECORDS + 1 }))),
             8 => repeats.extend([json!({ "id": id, "v": 3, "at": 7 }), record(id + 1, 2)]),
+            9 => repeats.extend(std::iter::repeat_n(record(-1, id), 4)),
             _ => second = None,
         }
         records.extend([first].into_iter().chain(second));

@@ -22,3 +22,8 @@ pub mod sqlstate {
 /// Opens a transaction whose statements each see what others have committed, whatever the
 /// server's default: waiting for a lock is pointless under an older snapshot.
 pub const BEGIN: &str = "begin isolation level read committed";
+
+/// For joins of tables without indexes or statistics. Postgres may expect one row where there are
+/// thousands, and would then scan the other table once for each.
+pub const NO_NESTED_LOOPS: &str = "set local enable_nestloop = off";
+pub const ANY_JOINS: &str = "set local enable_nestloop to default";

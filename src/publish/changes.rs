@@ -116,7 +116,9 @@ impl Changes {
         let Some((_, root)) = publisher.root() else { return };
         let (store, name, key) = (publisher.store, &root.table.name, Sql(tombstone_key(&root.key_numbers("c."))));
         if publisher.has_tombstones && self.new > 0 {
-            let sql = "delete from _apiloader_deleted d using ($2) c where d.table_name = $1 and d.key = $3";
+            // A lookup for each new record: a join might read the records once for each tombstone.
+            let sql = "delete from _apiloader_deleted where ctid = any(array(
+                select (select ctid from _apiloader_deleted d where d.table_name = $1 and d.key = $3) from ($2) c))";
             script.push(store.sql(sql, &[name, &Sql(self.with(&[NEW])), &key]));
         }
         let is_archived = publisher.pipeline.archive.is_some();

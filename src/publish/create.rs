@@ -70,6 +70,13 @@ impl Publisher<'_> {
     }
 }
 
+/// Makes the copy of a table as quick to join as the table itself.
+pub fn index_copy(relation: &Relation, script: &mut Script) {
+    let key = relation.table.is_keyed().then(|| Index { columns: relation.table.key_names(), of_open_versions: false });
+    key.into_iter().chain(indexes(relation.table)).for_each(|index| script.push(index.sql(&relation.target)));
+    analyze(relation, script);
+}
+
 /// Gives the planner the little that it needs to use a new table's indexes at once.
 pub fn analyze(relation: &Relation, script: &mut Script) {
     if relation.table.is_keyed() {

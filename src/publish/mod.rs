@@ -161,8 +161,12 @@ impl<'a> Publisher<'a> {
         for (n, relation) in self.relations.iter_mut().enumerate() {
             let copy = qualified(&self.pipeline.schema, &stage_name(self.load.run_id, &format!("{}_copy", n + 1)));
             if let Some(alter) = evolution.alter_sql(n, &copy) {
-                connection.run(&format!("create unlogged table {copy} as table {}; {alter}", relation.target)).await?;
+                let mut script = Script::default();
+                script.push(format!("create unlogged table {copy} as table {}", relation.target));
+                script.push(alter);
                 relation.target = copy;
+                create::index_copy(relation, &mut script);
+                script.run(connection, &mut []).await?;
             }
         }
         Ok(())

@@ -7,7 +7,7 @@
 
 use crate::error::Result;
 use crate::flow::Counts;
-use crate::postgres::{Connection, Outcome};
+use crate::postgres::{ANY_JOINS, Connection, NO_NESTED_LOOPS, Outcome};
 
 /// Below this, scanning a table once for each of its rows still takes only a moment.
 pub const MANY_ROWS: u64 = 1000;
@@ -41,9 +41,9 @@ impl Script {
 
     /// For statements that read all of every table that they name.
     pub fn without_nested_loops(&mut self, add: impl FnOnce(&mut Self)) {
-        self.push("set local enable_nestloop = off".to_owned());
+        self.push(NO_NESTED_LOOPS.to_owned());
         add(self);
-        self.push("set local enable_nestloop to default".to_owned());
+        self.push(ANY_JOINS.to_owned());
     }
 
     /// Indexes a working table that is about to be joined, unless it is too small for any plan to be slow.

@@ -6,7 +6,7 @@ use crate::flow::{Load, Record, Relation, Setback};
 use crate::json::Json;
 use crate::plan::Pipeline;
 use crate::plan::layout::Extra;
-use crate::postgres::{Row, Sql};
+use crate::postgres::{ANY_JOINS, NO_NESTED_LOOPS, Row, Sql};
 use crate::text;
 
 /// A transient failure expires only after this many tries, however long they took.
@@ -102,7 +102,8 @@ pub fn commit_sql(store: &Store, pipeline: &Pipeline, load: &Load, root: Option<
         update _apiloader_queue set state = 'expired'
         where pipeline = $1 and state = 'retrying' and tries >= $3 and first_failed_at <= now() - make_interval(secs => $4 / 1000.0)";
     let patience = pipeline.api.retry.expire_after.as_millis() as u64;
-    per_shelf.concat() + &store.sql(sql, &[&pipeline.name, &load.run_id, &LEAST_TRIES, &patience])
+    let keep = store.sql(sql, &[&pipeline.name, &load.run_id, &LEAST_TRIES, &patience]);
+    format!("{NO_NESTED_LOOPS}; {} {ANY_JOINS}; {keep}", per_shelf.concat())
 }
 
 /// A statement that counts what waits: rejects, then records retrying, waiting and expired.

@@ -8,11 +8,9 @@ use crate::error::Result;
 use crate::flow::{Load, Relation, StagedTable, stage_name};
 use crate::plan::layout::{Extra, FILTERED, MARKED};
 use crate::plan::{Mode, Pipeline, Role};
-use crate::postgres::{identifier, qualified, sqlstate};
+use crate::postgres::{ANY_JOINS, NO_NESTED_LOOPS, identifier, qualified, sqlstate};
 use crate::state::{Store, lease};
 use crate::text;
-
-const NO_NESTED_LOOPS: &str = "set local enable_nestloop = off";
 
 /// A statement, and the table whose rows it deletes, if it does.
 type Step = (String, Option<usize>);
@@ -43,7 +41,6 @@ pub async fn collapse(
     probe_all(load).await?;
     let repeats = qualified(&pipeline.schema, &stage_name(load.run_id, "repeats"));
     let root = pipeline.root().filter(|root| !load.tables[*root].unique);
-    // A stage has no index, and no statistics yet.
     let mut steps = vec![(NO_NESTED_LOOPS.to_owned(), None)];
     if let Some(root) = root {
         steps.extend(date_markers(&relations[root]).map(|sql| (sql, None)));
@@ -183,7 +180,7 @@ fn drop_outdated(relations: &[Relation], root: usize, outdated: &str) -> Vec<Ste
         (format!("delete from {} where _delivery in (table {outdated})", relation.stage), Some(n))
     });
     // The stored table is not to be scanned for a few records.
-    let finds = ["set local enable_nestloop to default".to_owned(), create, NO_NESTED_LOOPS.to_owned()];
+    let finds = [ANY_JOINS.to_owned(), create, NO_NESTED_LOOPS.to_owned()];
     finds.map(|sql| (sql, None)).into_iter().chain(deletes).chain([(format!("drop table {outdated}"), None)]).collect()
 }
 
@@ -221,8 +218,15 @@ fn by_record(relations: &[Relation], root: usize, repeats: &str) -> Vec<Step> {
             // An older delivery's row stays where every newer one lacks its list. A note that a list
             // is absent stays where no delivery has it.
             let covers = relation.covers("note", "s");
+            // Of a record's deliveries that lack the same lists, the newest speaks for all.
+            let others = format!(
+                "select distinct on (winner, notes) _delivery, winner, rank from {repeats} left join (
+                    select _delivery, array_agg(row({})::text) as notes from {stage} where _kept group by _delivery
+                ) n using (_delivery) order by winner, notes, rank",
+                text::join(relation.join_columns(), ", ")
+            );
             let outranked = format!(
-                "delete from {stage} s using {repeats} r, {repeats} other where s._delivery = r._delivery
+                "delete from {stage} s using {repeats} r, ({others}) other where s._delivery = r._delivery
                     and other.winner = r.winner and other.rank <> r.rank and (other.rank < r.rank or s._kept)
                     and not exists (select from {stage} note where note._delivery = other._delivery and note._kept and {covers})"
             );

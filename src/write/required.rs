@@ -1,10 +1,10 @@
 //! `required` for partial records, which is judged on the row as merged with the stored one.
 
 use crate::error::Result;
-use crate::flow::{Load, Relation};
+use crate::flow::{Load, Relation, stage_name};
 use crate::plan::Pipeline;
 use crate::plan::layout::Extra;
-use crate::postgres::{Sql, literal};
+use crate::postgres::{NO_NESTED_LOOPS, Sql, literal, qualified};
 use crate::state::Store;
 use crate::text;
 
@@ -30,17 +30,20 @@ pub async fn reject_incomplete(store: &Store, pipeline: &Pipeline, load: &mut Lo
     let reject = r#"insert into _apiloader_rejects (run_id, delivery, pipeline, reason, record, "row", lookups, partial, listing, key, version)
         select distinct on (s._delivery) $1, s._delivery, $2, g.reason || ', in the record with ' || $3, split_part(s._record, chr(1), 1),
             nullif(split_part(s._record, chr(1), 2), ''), nullif(split_part(s._record, chr(1), 3), ''), true, 0, s._key, $4
-        from $5 s join ($6) g(delivery, reason) on g.delivery = s._delivery where s._record is not null on conflict do nothing"#;
+        from $5 s join $6 g(delivery, reason) on g.delivery = s._delivery where s._record is not null on conflict do nothing"#;
     let version = Sql(root.extra("s", Extra::Version));
-    let reject = store.sql(
-        reject,
-        &[&load.run_id, &pipeline.name, &Sql(key), &version, &Sql(&root.stage), &Sql(gaps.join(" union all "))],
-    );
+    let found = qualified(&pipeline.schema, &stage_name(load.run_id, "gaps"));
+    let reject =
+        store.sql(reject, &[&load.run_id, &pipeline.name, &Sql(key), &version, &Sql(&root.stage), &Sql(&found)]);
     let remove = "delete from $1 where _delivery in (select delivery from _apiloader_rejects where run_id = $2)";
     let removals = relations.iter().map(|relation| store.sql(remove, &[&Sql(&relation.stage), &load.run_id]));
-    let outcomes = store.transaction(&text::join([reject].into_iter().chain(removals), ";\n")).await?;
-    load.tables.iter_mut().zip(&outcomes[1..]).for_each(|(table, outcome)| table.rows -= outcome.affected);
-    Ok(outcomes.iter().any(|outcome| outcome.affected > 0))
+    // Only finding the gaps looks up stored rows.
+    let first =
+        [format!("create unlogged table {found} as {}", gaps.join(" union all ")), NO_NESTED_LOOPS.to_owned(), reject];
+    let steps = first.into_iter().chain(removals).chain([format!("drop table {found}")]);
+    let outcomes = store.transaction(&text::join(steps, ";\n")).await?;
+    load.tables.iter_mut().zip(&outcomes[3..]).for_each(|(table, outcome)| table.rows -= outcome.affected);
+    Ok(outcomes[2..].iter().any(|outcome| outcome.affected > 0))
 }
 
 /// For each required column, a query for the deliveries that leave it null, with the reason.

@@ -99,7 +99,7 @@ fn basic(username: &Text, password: Option<&Text>) -> Credential {
 fn token_params(spec: &spec::Auth) -> Vec<(String, String)> {
     let scope = spec.scopes.iter().map(|scopes| ("scope".to_owned(), scopes.join(" ")));
     let params: Vec<_> = scope.chain(spec.params.iter().flat_map(|params| params.value.clone())).collect();
-    params.iter().filter(|(name, _)| is_credential(name)).for_each(|(_, value)| secret::register(value));
+    params.iter().filter(|(name, value)| is_credential(name, value)).for_each(|(_, value)| secret::register(value));
     params
 }
 
@@ -173,13 +173,21 @@ fn login(c: &Compiler, spec: &spec::Auth, at: &Location, api: &spec::Api) -> Opt
 
 /// The fields of a token request are free-form, so only their names tell which of them are secret.
 /// Unlike in a listing's request, any key here is one that opens something.
-fn is_credential(name: &str) -> bool {
-    secret::is_suggested_by(name) || ["key", "pass"].iter().any(|word| name.to_lowercase().contains(word))
+fn is_credential(name: &str, value: &str) -> bool {
+    let has_any = |words: &[&str]| words.iter().any(|word| name.to_lowercase().contains(word));
+    // Masking `1` or `true` wherever it stands would damage stored rows and jobs.
+    let is_switch = matches!(value, "true" | "false") || matches!(value.parse::<u32>(), Ok(..1000));
+    has_any(&["passw", "pwd"]) || (!is_switch && (secret::is_suggested_by(name) || has_any(&["key", "pass"])))
 }
 
 fn register_credentials(c: &Compiler, name: &str, value: &Tree) {
     match value {
-        Tree::Scalar { text, .. } if is_credential(name) => secret::register(&c.fill(&text.0, &text.at)),
+        Tree::Scalar { text, .. } => {
+            let value = c.fill(&text.0, &text.at);
+            if is_credential(name, &value) {
+                secret::register(&value);
+            }
+        }
         Tree::Map(members) => members.iter().for_each(|(name, value)| register_credentials(c, name, value)),
         _ => {}
     }

@@ -160,18 +160,6 @@ impl<'a> RowWriter<'_, 'a> {
         let start = self.fields(|column| column.in_key || !only_key)?;
         let Output { buffer, starts, .. } = &*self.out;
         let field = |position: &usize| &buffer.bytes[starts[*position]..starts[position + 1]];
-        if let Some(index) = self
-            .layout
-            .indexed
-            .iter()
-            .find(|index| index.iter().map(|p| field(p).len()).sum::<usize>() > MAX_INDEXED_BYTES)
-        {
-            let columns = text::join(self.table.columns_at(index).map(|column| &column.name), ", ");
-            return Err(Fault::Invalid(format!(
-                "{} ({columns}): the value is too long to be indexed, at over {MAX_INDEXED_BYTES} bytes",
-                self.table.name
-            )));
-        }
         if buffer.bytes.len() > self.delivery.room {
             return Err(Fault::Invalid(format!(
                 "{}: the record's rows come to over 64MiB more than 4 times its own size, which is the limit",
@@ -222,7 +210,25 @@ impl<'a> RowWriter<'_, 'a> {
             }
         }
         self.out.starts[layout.columns.len()] = self.out.buffer.bytes.len();
-        Ok(start)
+        self.check_indexed().map(|()| start)
+    }
+
+    #[inline]
+    fn check_indexed(&self) -> Result<(), Fault> {
+        let starts = &self.out.starts;
+        if let Some(index) = self
+            .layout
+            .indexed
+            .iter()
+            .find(|index| index.iter().map(|p| starts[p + 1] - starts[*p]).sum::<usize>() > MAX_INDEXED_BYTES)
+        {
+            let columns = text::join(self.table.columns_at(index).map(|column| &column.name), ", ");
+            return Err(Fault::Invalid(format!(
+                "{} ({columns}): the value is too long to be indexed, at over {MAX_INDEXED_BYTES} bytes",
+                self.table.name
+            )));
+        }
+        Ok(())
     }
 
     fn extras(&mut self, is_note: bool) {
