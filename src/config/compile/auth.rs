@@ -177,7 +177,7 @@ fn is_credential(name: &str, value: &str) -> bool {
     let has_any = |words: &[&str]| words.iter().any(|word| name.to_lowercase().contains(word));
     // Masking `1` or `true` wherever it stands would damage stored rows and jobs.
     let is_switch = matches!(value, "true" | "false") || matches!(value.parse::<u32>(), Ok(..1000));
-    has_any(&["passw", "pwd"]) || (!is_switch && (secret::is_suggested_by(name) || has_any(&["key", "pass"])))
+    has_any(&["passw", "pwd", "secret"]) || (!is_switch && (secret::is_suggested_by(name) || has_any(&["key", "pass"])))
 }
 
 fn register_credentials(c: &Compiler, name: &str, value: &Tree) {
@@ -190,5 +190,18 @@ fn register_credentials(c: &Compiler, name: &str, value: &Tree) {
         }
         Tree::Map(members) => members.iter().for_each(|(name, value)| register_credentials(c, name, value)),
         _ => {}
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::is_credential;
+
+    #[test]
+    fn a_short_number_is_masked_as_a_password_or_a_secret_but_not_as_a_switch() {
+        assert!(
+            is_credential("password", "123") && is_credential("app_secret", "123") && is_credential("app_key", "k")
+        );
+        assert!(!is_credential("key_version", "1") && !is_credential("bypass_cache", "true"));
     }
 }
