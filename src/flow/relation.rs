@@ -100,8 +100,12 @@ impl<'a> Relation<'a> {
 
     /// A statement that gives the planner what it needs to know of `rows`: the stage, or a copy of part of it.
     pub fn analyze_staged(&self, rows: &str) -> String {
-        let ours = [Extra::Delivery].into_iter().chain(self.note()).map(|extra| extra.name().to_owned());
-        format!("analyze {rows} ({})", text::join(self.join_columns().chain(ours), ", "))
+        self.analyze(rows, [Extra::Delivery].into_iter().chain(self.note()).map(Extra::name))
+    }
+
+    /// A statement that gathers statistics of `rows`, on the columns that are joined and on `ours`.
+    pub fn analyze<'n>(&self, rows: &str, ours: impl Iterator<Item = &'n str>) -> String {
+        format!("analyze {rows} ({})", text::join(self.join_columns().chain(ours.map(str::to_owned)), ", "))
     }
 
     /// Says that a staged row is no note.

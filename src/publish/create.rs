@@ -81,12 +81,8 @@ pub fn index_copy(relation: &Relation, script: &mut Script) {
 pub fn analyze(relation: &Relation, script: &mut Script) {
     if relation.table.is_keyed() {
         let marks = [(relation.table.mode == Mode::History, "_valid_to"), (relation.has_marks, "_deleted_at")];
-        let marks = marks.into_iter().filter(|(has, _)| *has).map(|(_, name)| name.to_owned());
-        script.push(format!(
-            "analyze {} ({})",
-            relation.target,
-            text::join(relation.join_columns().chain(marks), ", ")
-        ));
+        let marks = marks.into_iter().filter_map(|(has, name)| has.then_some(name));
+        script.push(relation.analyze(&relation.target, marks));
     }
 }
 

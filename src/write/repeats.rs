@@ -41,7 +41,7 @@ pub async fn collapse(
     probe_all(load).await?;
     let repeats = qualified(&pipeline.schema, &stage_name(load.run_id, "repeats"));
     let root = pipeline.root().filter(|root| !load.tables[*root].unique);
-    let mut steps = vec![(NO_NESTED_LOOPS.to_owned(), None)];
+    let mut steps = Vec::new();
     if let Some(root) = root {
         steps.extend(date_markers(&relations[root]).map(|sql| (sql, None)));
         if load.keep && stored[root] && pipeline.is_versioned() && !load.terms.authoritative {
@@ -59,11 +59,12 @@ pub async fn collapse(
             steps.push((by_row(relation), Some(n)));
         }
     }
-    if steps.len() == 1 {
+    if steps.is_empty() {
         return Ok(());
     }
-    let outcomes =
-        store.transaction(&format!("{settings}; {}", text::join(steps.iter().map(|(sql, _)| sql), ";\n"))).await?;
+    let outcomes = store
+        .transaction(&format!("{settings}; {NO_NESTED_LOOPS}; {}", text::join(steps.iter().map(|(sql, _)| sql), ";\n")))
+        .await?;
     for ((_, table), outcome) in steps.iter().rev().zip(outcomes.iter().rev()) {
         table.iter().for_each(|n| load.tables[*n].rows -= outcome.affected);
     }

@@ -66,10 +66,13 @@ impl Clients {
         let gate = shared.gates.entry(api.name.clone());
         let gate = gate.or_insert_with(|| Arc::new(Gate::new(&api.name, api.max_concurrent, store.clone()))).clone();
         drop(shared);
-        // Asked now, while the run is getting ready, it does not hold up the first request.
-        gate.hear_of_pause().await?;
         let own = own_limits.iter().map(|limit| (format!("pipeline {pipeline}"), *limit));
-        let limits = api.rate_limits.iter().map(|limit| (format!("api {}", api.name), *limit)).chain(own).collect();
+        let limits: Vec<_> =
+            api.rate_limits.iter().map(|limit| (format!("api {}", api.name), *limit)).chain(own).collect();
+        if limits.is_empty() {
+            // Asked now, while the run is getting ready, it does not hold up the first request.
+            gate.hear_of_pause().await?;
+        }
         let lane = Arc::new(Lane { limits, queue: tokio::sync::Mutex::default() });
         let token_requests = self.token_requests.clone();
         Ok(Client { api: api.clone(), meter: meter.clone(), http, auth, gate, lane, store, token_requests })
